@@ -1,0 +1,35 @@
+"""What every engine offers, and the choice of one."""
+
+from typing import Literal, Protocol
+
+from torch import Tensor
+
+from timl_dist.engines.batched import BatchedEngine
+from timl_dist.engines.descent import autograd_descent
+from timl_dist.engines.learn2learn import learn2learn_descent
+from timl_dist.engines.serial import SerialEngine
+from timl_dist.learners.episode import Episode
+from timl_dist.learners.gradient import Learner
+
+EngineName = Literal["batched", "serial", "learn2learn"]
+
+
+class Engine(Protocol):
+    def meta_gradient(self, flat: Tensor, block: Episode) -> tuple[Tensor, Tensor, Tensor]:
+        """The gradient summed over the block, each episode's query loss, and its outputs: (episodes, rows, outputs).
+
+        An episode whose query weighs nothing adds nothing, which is how a short block is padded.
+        """
+
+    def outputs(self, flat: Tensor, block: Episode, steps: int) -> Tensor:
+        """The outputs on each episode's query after `steps` inner steps: (episodes, rows, outputs)."""
+
+
+def build_engine(name: EngineName, learner: Learner, compile: bool = False) -> Engine:
+    match name:
+        case "batched":
+            return BatchedEngine(learner, compile)
+        case "serial":
+            return SerialEngine(learner, autograd_descent)
+        case "learn2learn":
+            return SerialEngine(learner, learn2learn_descent)

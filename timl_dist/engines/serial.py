@@ -1,0 +1,35 @@
+"""One episode at a time, with plain autograd."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from timl_dist.learners.episode import Episode, take
+from timl_dist.learners.gradient import Learner, Weights
+
+
+@dataclass(frozen=True)
+class SerialEngine:
+    learner: Learner
+    descent: Callable[..., Weights]
+
+    def meta_gradient(self, flat: Tensor, block: Episode) -> tuple[Tensor, Tensor, Tensor]:
+        flat = flat.detach().requires_grad_()
+        gradient, losses, outputs = torch.zeros_like(flat), [], []
+        for index in range(len(block.metadata)):
+            loss, output = self._run(flat, take(block, index), self.learner.config.inner_steps)
+            gradient += torch.autograd.grad(loss, flat)[0]
+            losses.append(loss.detach())
+            outputs.append(output.detach())
+        return gradient, torch.stack(losses), torch.stack(outputs)
+
+    @torch.no_grad()
+    def outputs(self, flat: Tensor, block: Episode, steps: int) -> Tensor:
+        return torch.stack([self._run(flat, take(block, index), steps)[1] for index in range(len(block.metadata))])
+
+    def _run(self, flat: Tensor, episode: Episode, steps: int) -> tuple[Tensor, Tensor]:
+        descend = partial(self.descent, lr=self.learner.config.inner_lr, steps=steps)
+        return self.learner.query_loss(self.learner.unflatten(flat), episode, descend)

@@ -1,0 +1,1 @@
+"""Episodes, losses, per-episode metrics, and learners written for one task."""

@@ -1,0 +1,32 @@
+"""The learner's settings, and everything else that it takes to build one."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from timl_dist.errors import require
+from timl_dist.models.config import Inputs, ModelConfig
+
+Objective = Literal["binary", "regression"]
+
+
+@dataclass(frozen=True)
+class LearnerConfig:
+    film: Literal["metadata", "none"] = "metadata"
+    append_metadata: bool = False
+    inner_lr: float = 0.1
+    inner_steps: int = 1
+    adapt_steps: int = 5
+
+    def __post_init__(self) -> None:
+        require(0 <= self.inner_lr < 1e6, "learner.inner_lr must be from 0 to 1e6")
+        require(0 <= self.inner_steps <= 100, "learner.inner_steps must be from 0 to 100")
+        require(0 <= self.adapt_steps <= 10_000, "learner.adapt_steps must be from 0 to 10,000")
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    objective: Objective
+    inputs: Inputs
+    metadata_width: int
+    model: ModelConfig
+    learner: LearnerConfig

@@ -1,0 +1,33 @@
+"""An episode, as tensors. A block of episodes is the same tuple with one more leading axis."""
+
+from typing import Any, NamedTuple, TypeVar
+
+from torch import Tensor
+from torch.utils._pytree import tree_map
+
+Tree = TypeVar("Tree")
+
+
+class Batch(NamedTuple):
+    x: Tensor
+    """(rows, width): prepared samples."""
+    y: Tensor
+    """(rows,): 0 or 1, or a standardised target."""
+    weight: Tensor
+    """(rows,): each row's share of the loss. It sums to 1, or to 0 for an empty batch. Padding weighs 0."""
+    keep: Tensor
+    """(rows, dropped units): dropout masks. No columns means no dropout."""
+
+
+class Episode(NamedTuple):
+    metadata: Tensor
+    """(1, metadata width), or a row for each row of the query where the support is empty."""
+    keep: Tensor
+    """(1, dropped units): the task encoder's dropout masks."""
+    support: Batch
+    query: Batch
+
+
+def take(block: Tree, index: Any) -> Tree:
+    """Indexes the leading axis of every tensor."""
+    return tree_map(lambda tensor: tensor[index], block)

@@ -1,0 +1,1 @@
+"""Backbones, FiLM and task encoders."""

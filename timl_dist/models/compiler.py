@@ -1,0 +1,80 @@
+"""Compiles pure tensor functions with inductor.
+
+Tracing with `make_fx` flattens `vmap` and nested `grad` into one graph of plain operations. Handing that graph straight
+to inductor spares every call the guards of `torch.compile`, which cost more than a small kernel does.
+"""
+
+import os
+import shutil
+import warnings
+from collections.abc import Callable, Sequence
+from multiprocessing.pool import ThreadPool
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from timl_dist.models.products import product, suits_onednn
+
+Layout = tuple[tuple[torch.dtype, torch.Size, tuple[int, ...]], ...]
+
+INDUCTOR_SETTINGS = {
+    "size_asserts": False,  # `compiled` has checked the layouts
+    "compile_threads": 1,  # more would start a pool of processes that outlives the compile
+    "cpp.threads": 1,
+}
+
+_library = torch.library.Library("timl", "FRAGMENT")
+
+
+def has_compiler() -> bool:
+    return shutil.which(os.environ.get("CXX", "c++")) is not None
+
+
+def is_tracing() -> bool:
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+
+
+def opaque(name: str, schema: str, run: Callable[..., Any], shapes: Callable[..., Any]) -> Callable[..., Any]:
+    """Registers an operation that a trace records as one node. `shapes` gives its outputs without their values."""
+    _library.define(name + schema, tags=[torch.Tag.needs_exact_strides])
+    _library.impl(name, run, "CompositeExplicitAutograd")
+    _library.impl(name, shapes, "Meta")
+    return getattr(torch.ops.timl, name).default
+
+
+_product = opaque("product", "(Tensor a, Tensor b) -> Tensor", product, torch.matmul)
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, compiled once for each layout of its tensor arguments. It may write into them."""
+    by_layout: dict[Layout, Callable[..., Any]] = {}
+
+    def run(*args: Tensor) -> Any:
+        layout = tuple([(arg.dtype, arg.shape, arg.stride()) for arg in args])
+        if layout not in by_layout:
+            # A kernel is first called from inside an operation, where this thread's dispatch state forbids tracing.
+            with ThreadPool(1) as fresh_thread:
+                by_layout[layout] = fresh_thread.apply(_compile, (function, args))
+        return by_layout[layout](*args)
+
+    return run
+
+
+def _compile(function: Callable[..., Any], args: Sequence[Tensor]) -> Callable[..., Any]:
+    with warnings.catch_warnings(action="ignore"):  # inductor trips torch's own deprecation warnings
+        from torch._inductor import standalone_compile
+        from torch._inductor.decomposition import select_decomp_table
+        from torch.fx.experimental.proxy_tensor import make_fx
+
+        # Fresh examples, because arguments that are views of one buffer would be compiled as that buffer.
+        examples = [torch.empty_strided(a.shape, a.stride(), dtype=a.dtype, device=a.device) for a in args]
+        graph = make_fx(function, select_decomp_table(), tracing_mode="fake")(*examples)
+        for node in graph.graph.nodes:
+            is_product = node.target in (torch.ops.aten.mm.default, torch.ops.aten.bmm.default)
+            if is_product and suits_onednn(*(arg.meta["val"] for arg in node.args)):
+                node.target = _product
+        graph.graph.eliminate_dead_code()
+        graph.recompile()
+        options = {"config_patches": INDUCTOR_SETTINGS}
+        return standalone_compile(graph, list(examples), dynamic_shapes="from_example_inputs", options=options)

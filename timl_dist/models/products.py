@@ -1,0 +1,32 @@
+"""Matrix products on the faster of torch's two CPU libraries.
+
+torch gives float32 products to MKL, which leaves AVX-512 unused on AMD processors. oneDNN is twice as fast there, but
+costs more per call, so it gets only the large products. The choice depends on shapes alone.
+"""
+
+import torch
+from torch import Tensor
+
+MIN_MULTIPLICATIONS = 1_500_000
+
+
+def suits_onednn(a: Tensor, b: Tensor) -> bool:
+    return (
+        a.dtype == torch.float32
+        and a.device.type == "cpu"
+        and a.shape[-2] * b.shape[-2] * b.shape[-1] >= MIN_MULTIPLICATIONS
+        and torch.backends.mkldnn.is_available()
+    )
+
+
+def product(a: Tensor, b: Tensor) -> Tensor:
+    """(..., m, k) @ (k, n), or (batch, m, k) @ (batch, k, n), as a new contiguous tensor. Not differentiable."""
+    if b.ndim == 2 and a.ndim > 2:
+        return product(a.flatten(0, -2), b).unflatten(0, a.shape[:-1])
+    if not suits_onednn(a, b):
+        return a @ b
+    if b.ndim == 3:
+        return torch.stack([product(left, right) for left, right in zip(a, b, strict=True)])
+    # oneDNN drops to a very slow reference kernel on a matrix with padded rows.
+    dense = b if b.T.is_contiguous() else b.contiguous()
+    return torch.ops.mkldnn._linear_pointwise(a, dense.T, None, "none", [], "")

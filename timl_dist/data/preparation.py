@@ -1,0 +1,148 @@
+"""The one path from raw values to a network's inputs, and between a target and its standardised form."""
+
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from timl_dist.data.frames import Rows, Samples, Values
+from timl_dist.data.schema import Record, Schema
+from timl_dist.data.store import Store
+from timl_dist.errors import InputError
+from timl_dist.models.config import Inputs
+
+CLIP_SPREADS = 5
+MAX_RANGES_OUTSIDE = 20
+MIN_SHARE_OF_SPREAD = 1 / 200
+
+Floats = NDArray[np.float64]
+
+
+def fill_gaps(series: Values) -> Values:
+    """Interpolates (rows, steps, bands) along time, and holds the first and last values. An empty band stays NaN."""
+    gaps = np.isnan(series)
+    if not gaps.any():
+        return series
+    steps = series.shape[1]
+    step = np.arange(steps, dtype=np.int16)[:, None]
+    before = np.maximum.accumulate(np.where(gaps, np.int16(-1), step), 1)
+    after = np.minimum.accumulate(np.where(gaps, np.int16(steps), step)[:, ::-1], 1)[:, ::-1]
+    where = np.flatnonzero(gaps)
+    at, left, right = where // series.shape[2] % steps, before.ravel()[where], after.ravel()[where]
+    left, right = np.where(left < 0, right, left), np.where(right == steps, left, right)
+    filled = series.flatten()
+    low, high = (filled[where + (end.clip(0, steps - 1) - at) * series.shape[2]] for end in (left, right))
+    filled[where] = low + (high - low) * (at - left) / np.maximum(right - left, 1)
+    return filled.reshape(series.shape)
+
+
+class TargetScale(Record):
+    """A network forecasts the target's departure from its mean and its trend, in units of its spread."""
+
+    mean: float
+    spread: float
+    slope: float
+    middle_year: float
+
+    @classmethod
+    def fit(cls, index: pd.DataFrame) -> Self:
+        """The slope is fitted within tasks, so that a change in which tasks report is not taken for a trend."""
+        target, years = index["target"], index.get("year", 0 * index["target"])
+        offsets = years - years.groupby(index["task"], observed=True).transform("mean")
+        slope = (offsets * target).sum() / variation if (variation := (offsets**2).sum()) > 1e-9 else 0.0
+        return cls(mean=target.mean(), spread=target.std(ddof=0) or 1.0, slope=slope, middle_year=years.mean())
+
+    def standardise(self, index: pd.DataFrame) -> Floats:
+        return (index["target"].to_numpy(float) - self._level(index)) / self.spread
+
+    def restore(self, outputs: NDArray[np.floating], index: pd.DataFrame) -> Floats:
+        return outputs.astype(float) * self.spread + self._level(index)
+
+    def _level(self, index: pd.DataFrame) -> Floats | float:
+        return self.mean + (self.slope * (index["year"].to_numpy(float) - self.middle_year) if self.slope else 0.0)
+
+
+class Preparation(Record):
+    """Statistics of the training rows. Each list has an entry for each band, then for each feature."""
+
+    inputs: Inputs
+    mean: list[float]
+    spread: list[float]
+    low: list[float]
+    high: list[float]
+    target: TargetScale | None = None
+
+    @classmethod
+    def fit(cls, store: Store, rows: Rows) -> Self:
+        """Streams through the store, and looks at these rows only."""
+        inputs, chosen = store.schema.inputs, np.zeros(len(store), bool)
+        chosen[rows] = True
+        count, total, squares = np.zeros((3, inputs.width))
+        low, high, origin = np.full((3, inputs.width), np.nan)
+        for where, values in store.scan():
+            if len(values := values[chosen[where]].astype(float)):
+                low, high = np.fmin(low, np.fmin.reduce(values)), np.fmax(high, np.fmax.reduce(values))
+                origin = np.where(np.isnan(origin), low, origin)  # sums about a nearby value lose no digits
+                count += (~np.isnan(values)).sum(0)
+                total += np.nansum(values - origin, 0)
+                squares += np.nansum((values - origin) ** 2, 0)
+        offset = total / count.clip(1)
+        places = pd.DataFrame({"count": count, "sum": (origin + offset) * count, "low": low, "high": high})
+        channel = _channel_of_value(inputs)
+        channels = places.groupby(channel).agg({"count": "sum", "sum": "sum", "low": "min", "high": "max"})
+        mean = (channels["sum"] / channels["count"]).fillna(0).to_numpy()
+        scatter = squares - total * offset + count * np.nan_to_num(origin + offset - mean[channel]) ** 2
+        spread = np.sqrt(np.bincount(channel, scatter.clip(0)) / channels["count"].clip(lower=1))
+        return cls(
+            inputs=inputs,
+            mean=mean.tolist(),
+            spread=spread.where(channels["high"] > channels["low"], 0.0).tolist(),
+            low=channels["low"].fillna(0).tolist(),
+            high=channels["high"].fillna(0).tolist(),
+            target=TargetScale.fit(store.index.iloc[rows]) if store.schema.target else None,
+        )
+
+    def __call__(self, raw: Values) -> Values:
+        """(rows, width) -> (rows, width): standardised, clipped, with gaps filled."""
+        mean, gain = self._scaling
+        x = ((raw - mean) * gain).clip(-CLIP_SPREADS, CLIP_SPREADS)
+        if np.isnan(x).any():
+            if width := self.inputs.grid_width:
+                x[:, :width] = fill_gaps(x[:, :width].reshape(-1, *self.inputs.grid)).reshape(-1, width)
+            x[np.isnan(x)] = 0
+        return x
+
+    def check(self, samples: Samples, schema: Schema) -> None:
+        """Refuses values on another scale than the training data's."""
+        channel, names = _channel_of_value(self.inputs), (*schema.bands, *schema.features)
+        low, high = np.array(self.low), np.array(self.high)
+        margin = np.where(high > low, MAX_RANGES_OUTSIDE * (high - low), np.inf)
+        outside = (samples.values < (low - margin)[channel]) | (samples.values > (high + margin)[channel])
+        if outside.any():
+            row, column = np.unravel_index(outside.argmax(), outside.shape)
+            n = channel[column]
+            raise InputError(
+                f"row {samples.index.index[row]}: {names[n]!r} is {samples.values[row, column]:g}, but ran from "
+                f"{low[n]:g} to {high[n]:g} in training. If the series are on another scale, pass --scale."
+            )
+        width, bands = self.inputs.grid_width, len(schema.bands)
+        largest = np.fmax.reduce(np.abs(samples.values[:, :width]), initial=0)
+        if largest.any() and (largest < MIN_SHARE_OF_SPREAD * np.array(self.spread)[channel[:width]]).all():
+            raise InputError(
+                f"no value of the series exceeds {largest.max():g}, but they ran up to {high[:bands].max():g} "
+                "in training. If they are on another scale, pass --scale."
+            )
+
+    @cached_property
+    def _scaling(self) -> tuple[Values, Values]:
+        """A channel that never varied in training tells the network nothing, and is held at zero."""
+        channel, spread = _channel_of_value(self.inputs), np.array(self.spread)
+        gain = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
+        return np.array(self.mean, np.float32)[channel], gain.astype(np.float32)[channel]
+
+
+def _channel_of_value(inputs: Inputs) -> NDArray[Any]:
+    steps, bands = inputs.grid or (0, 0)
+    return np.concatenate([np.tile(np.arange(bands), steps), bands + np.arange(inputs.features)])

@@ -1,0 +1,88 @@
+"""What a store holds and how its table was laid out. A model carries it too, and reads new tables by it."""
+
+import unicodedata
+
+from pydantic import BaseModel, ConfigDict
+
+from timl_dist.learners.config import Objective
+from timl_dist.models.config import Inputs
+
+MAX_STEPS = 2_000
+MAX_VALUES_PER_SAMPLE = 100_000
+
+
+class Record(BaseModel):
+    """Immutable, and strict about keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+def fold(header: object) -> str:
+    """The form in which column names are compared and kept."""
+    return unicodedata.normalize("NFC", str(header).strip().casefold())
+
+
+class Lookup(Record):
+    """A joined table, as columns of equal length. The `keys` identify a row."""
+
+    keys: tuple[str, ...]
+    columns: dict[str, list[str | float | None]]
+
+
+class Schema(Record):
+    """Each name is a folded column name."""
+
+    id: str | None = None
+    label: str | None = None
+    target: str | None = None
+    task: str | None = None
+    groups: tuple[str, ...] = ()
+    year: str | None = None
+    lat: str | None = None
+    lon: str | None = None
+    features: tuple[str, ...] = ()
+    bands: tuple[str, ...] = ()
+    times: tuple[str, ...] = ()
+    """Numbers or ISO dates, in order."""
+    time: str | None = None
+    """In a long table, the column of times. The bands then name columns."""
+    series: tuple[str | None, ...] = ()
+    """In a wide table, the column of each time and band, time first. None where a band lacks that time."""
+    nodata: tuple[float, ...] = (-9999.0,)
+    joined: Lookup | None = None
+
+    @property
+    def objective(self) -> Objective:
+        return "regression" if self.target else "binary"
+
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs((len(self.times), len(self.bands)) if self.bands else (), len(self.features))
+
+    @property
+    def value_columns(self) -> tuple[str | None, ...]:
+        """The columns that one row of the table takes its values from."""
+        return (*(self.bands if self.time else self.series), *self.features)
+
+    @property
+    def group_roles(self) -> dict[str, str]:
+        return {f"group_{level}": name for level, name in enumerate(self.groups)}
+
+    @property
+    def text_roles(self) -> dict[str, str]:
+        """From role to column. An index of samples names its columns by role, so that no user's name can clash."""
+        roles = {"id": self.id, "label": self.label, "task": self.task, **self.group_roles}
+        return {role: name for role, name in roles.items() if name}
+
+    @property
+    def number_roles(self) -> dict[str, str]:
+        roles = {"target": self.target, "year": self.year, "lat": self.lat, "lon": self.lon}
+        return {role: name for role, name in roles.items() if name}
+
+    @property
+    def roles(self) -> dict[str, str]:
+        return self.text_roles | self.number_roles
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for name in dict.fromkeys((*self.roles.values(), self.time, *self.value_columns)) if name]

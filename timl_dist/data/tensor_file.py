@@ -1,0 +1,54 @@
+"""One safetensors file that holds arrays and a JSON record, with a format version and a checksum."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+from upath import UPath
+
+from timl_dist.data.files import Location, write_bytes
+from timl_dist.errors import InputError, require
+
+Arrays = dict[str, NDArray[Any]]
+RECORD, CHECKSUM = "record.json", "sha256"
+
+
+def digest(arrays: Mapping[str, NDArray[Any]]) -> str:
+    """The SHA-256 of each array's name and bytes, in order of name."""
+    total = hashlib.sha256()
+    for name in sorted(arrays):
+        total.update(name.encode())
+        total.update(arrays[name].tobytes())
+    return total.hexdigest()
+
+
+def write_arrays(path: Location, arrays: Arrays, record: Mapping[str, Any]) -> None:
+    content = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    content[RECORD] = np.frombuffer(json.dumps(record).encode(), np.uint8)
+    content[CHECKSUM] = np.frombuffer(digest(content).encode(), np.uint8)
+    write_bytes(path, safetensors.numpy.save(content))
+
+
+def read_arrays(path: Location, newest_format: int) -> tuple[Arrays, dict[str, Any]]:
+    try:
+        arrays = safetensors.numpy.load(UPath(path).read_bytes())
+        intact = arrays.pop(CHECKSUM).tobytes() == digest(arrays).encode()
+    except (OSError, KeyError, safetensors.SafetensorError) as error:
+        raise InputError(f"{path} cannot be read: {error}") from None
+    require(intact, f"{path} is damaged: it does not match its checksum.")
+    record = json.loads(arrays.pop(RECORD).tobytes())
+    version = record.pop("format_version")
+    require(version <= newest_format, f"{path} has the format {version}, which needs a newer timl-dist.")
+    return arrays, record
+
+
+def prefixed(prefix: str, arrays: Mapping[str, NDArray[Any]]) -> Arrays:
+    return {f"{prefix}/{name}": array for name, array in arrays.items()}
+
+
+def under(prefix: str, arrays: Arrays) -> Arrays:
+    return {name.removeprefix(f"{prefix}/"): array for name, array in arrays.items() if name.startswith(f"{prefix}/")}

@@ -1,0 +1,116 @@
+"""Resolves the columns that a user names against a table's header."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from timl_dist.data import cells
+from timl_dist.data.csv_file import Spelling, matching
+from timl_dist.data.schema import Schema, fold
+from timl_dist.errors import listing, require, suggestion
+
+USUAL_NAMES = {"lat": ("lat", "latitude"), "lon": ("lon", "longitude", "long", "lng")}
+TIME_IN_NAME = re.compile(
+    r"(?<!\d)(?:(?:19|20)\d\d[-_./]\d\d?(?:[-_./]\d\d?)?|\d\d[-_./]\d\d[-_./](?:19|20)\d\d|\d+)(?!\d)"
+)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Each entry is an exact name if one matches, else an `fnmatch` pattern."""
+
+    id: str | None = None
+    label: str | None = None
+    target: str | None = None
+    series: Sequence[str] = ()
+    features: Sequence[str] = ()
+    time: str | None = None
+    task: str | None = None
+    groups: Sequence[str] = ()
+    year: str | None = None
+    lat: str | None = None
+    lon: str | None = None
+
+    def __post_init__(self) -> None:
+        require(bool(self.label) != bool(self.target), "Name either --label, for classes, or --target, for a number.")
+        require(self.series or self.features, "Name the columns to learn from, with --series or --features.")
+        require(self.task or not self.target, "A --target needs --task: the column whose every value is a task.")
+        require(not self.time or (self.id and self.series), "--time needs --series, and --id to join a sample's rows.")
+        for flag, names in (("series", self.series), ("features", self.features), ("groups", self.groups)):
+            require(not isinstance(names, str), f"{flag} takes a list of columns, such as [{names!r}].")
+
+    @property
+    def single(self) -> dict[str, str]:
+        roles = ("id", "label", "target", "time", "task", "year", "lat", "lon")
+        return {role: name for role in roles if (name := getattr(self, role))}
+
+    @property
+    def patterns(self) -> list[str]:
+        return [fold(name) for name in (*self.single.values(), *self.groups, *self.series, *self.features)]
+
+
+def resolve(columns: Columns, header: Sequence[str], spelling: Spelling) -> Schema:
+    """The schema of a table with this folded header. A long table's times are not known yet."""
+    header = sorted(filter(None, set(header)))
+
+    def find(flag: str, pattern: str, among: Sequence[str] = header) -> list[str]:
+        found = matching(fold(pattern), among)
+        require(found, f"no column fits --{flag} {pattern!r}. {suggestion(fold(pattern), among)}")
+        return found
+
+    def find_one(flag: str, pattern: str) -> str:
+        found = find(flag, pattern)
+        require(len(found) == 1, f"--{flag} {pattern!r} fits several columns: {listing(found)}.")
+        return found[0]
+
+    single = {role: find_one(role, pattern) for role, pattern in columns.single.items()}
+    for role, names in USUAL_NAMES.items():
+        found = [name for name in names if name in header and name not in single.values()]
+        if found and role not in single:
+            require(len(found) == 1, f"the table has both {listing(found)}. Choose one with --{role}.")
+            single[role] = found[0]
+    require(("lat" in single) == ("lon" in single), "the table has half a position. Name both --lat and --lon.")
+    groups = tuple(dict.fromkeys(find_one("group", pattern) for pattern in columns.groups))
+    answer = single.get("label") or single["target"]
+    others = [*groups, *(name for role, name in single.items() if role not in ("label", "target"))]
+    require(answer not in others, f"the column {answer!r} is what the model predicts, so it can have no other role.")
+
+    def find_values(flag: str, pattern: str) -> list[str]:
+        # A wildcard never takes in a column that has a role. Above all, it must not hand the model its target.
+        require(fold(pattern) != answer, f"--{flag} {pattern!r} is what the model predicts, so it cannot be an input.")
+        exact = fold(pattern) in header
+        return find(flag, pattern, header if exact else [name for name in header if name not in (answer, *others)])
+
+    series = [find_values("series", pattern) for pattern in columns.series]
+    in_series = dict.fromkeys(name for band in series for name in band)
+    require(len(in_series) == sum(map(len, series)), "two --series fit the same column.")
+    found = (name for pattern in columns.features for name in find_values("features", pattern))
+    features = tuple(name for name in dict.fromkeys(found) if name not in in_series)
+    layout = {"bands": tuple(in_series)} if columns.time else _wide_layout(columns.series, series, spelling)
+    return Schema.model_validate({**single, **layout, "groups": groups, "features": features})
+
+
+def _wide_layout(patterns: Sequence[str], series: list[list[str]], spelling: Spelling) -> dict[str, object]:
+    by_band: dict[str, dict[str, str]] = {}
+    for pattern, names in zip(patterns, series, strict=True):
+        found = {name: list(TIME_IN_NAME.finditer(name)) for name in names}
+        timeless = [name for name in names if not found[name]]
+        require(
+            not timeless,
+            f"--series {pattern!r} fits {listing(timeless)}, with no number or date in the name to give the time. "
+            "If the table has a row for each date, name that column with --time.",
+        )
+        times = cells.times([found[name][-1][0].replace("_", "-") for name in names], spelling)
+        by_time = dict(zip(times, names, strict=True))
+        twins = [(name, by_time[time]) for name, time in zip(names, times, strict=True) if by_time[time] != name]
+        require(
+            not twins,
+            f"--series {pattern!r} fits {listing(twins[0] if twins else ())}, which have the same time. "
+            "Give each band its own --series.",
+        )
+        time = found[names[0]][-1]
+        band = (names[0][: time.start()] + names[0][time.end() :]).strip("_-. ")
+        by_band[band if band and band not in by_band else fold(pattern)] = by_time
+    times = sorted({time for by_time in by_band.values() for time in by_time}, key=cells.time_order)
+    columns = [by_time.get(time) for time in times for by_time in by_band.values()]
+    return {"bands": tuple(by_band), "times": times, "series": columns}

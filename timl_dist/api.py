@@ -1,0 +1,75 @@
+"""The Python API: picks the pool of workers, attaches MLflow, and resolves model URIs.
+
+Ray and MLflow are imported only by the calls that need them, so that a model loads without either.
+"""
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from timl_dist.data.files import Location
+from timl_dist.errors import require
+from timl_dist.inference.loading import load_model
+from timl_dist.inference.model import Model
+from timl_dist.training.config import flatten, read_settings
+from timl_dist.training.events import Event
+from timl_dist.training.pool import LocalPool, Pool
+from timl_dist.training.run import Result, Run
+
+
+def train(
+    store: Location,
+    out: Location,
+    *,
+    config: Location | None = None,
+    settings: Mapping[str, Any] | None = None,
+    workers: int = 0,
+    address: str | None = None,
+    seed: int | None = None,
+    on_event: Callable[[Event], None] | None = None,
+    started_s: float | None = None,
+) -> Result:
+    """Meta-trains on a store into the folder `out`, or resumes the run that is there.
+
+    `config` is a YAML file, and `settings`, such as `{"train.steps": 500}`, override it. With no `workers` the run
+    stays in this process. Otherwise they are actors on a private Ray, or on the cluster at `address`. `started_s` is
+    the `time.perf_counter` reading that start-up is counted from.
+    """
+    from timl_dist.tracking.recorder import recording
+
+    started_s = started_s or time.perf_counter()
+    given = (read_settings(config) if config else {}) | flatten(settings or {})
+    run = Run(store, out, given if seed is None else given | {"train.seed": seed})
+    pool = _pool(run, workers, address)
+    with pool as ready, run.opened(), recording(run) as record:
+        for event in run.train(ready):
+            record(event)
+            if on_event:
+                on_event(event)
+        return run.finish(started_s, record.run_id)
+
+
+def _pool(run: Run, workers: int, address: str | None) -> AbstractContextManager[Pool]:
+    train = run.config.train
+    require(workers >= 0, "The number of workers cannot be negative.")
+    require(workers or not address, "An address needs --workers: how many actors to start there.")
+    require(
+        workers <= train.shards,
+        f"{workers} workers are more than train.shards, which is {train.shards}. Raise it, or use fewer workers.",
+    )
+    if not workers or run.is_trained:
+        return nullcontext(LocalPool())
+    from timl_dist.distributed.pool import ray_pool
+
+    return ray_pool(workers, train.threads, address)
+
+
+def load(model: Location) -> Model:
+    """Opens a run folder, a model folder, or an MLflow URI such as `runs:/<id>/model`."""
+    if not str(model).startswith(("runs:/", "models:/", "mlflow-artifacts:/")):
+        return load_model(model)
+    from timl_dist.tracking.client import downloaded
+
+    with downloaded(str(model)) as folder:
+        return load_model(folder)

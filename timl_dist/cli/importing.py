@@ -1,0 +1,41 @@
+"""`timl import`."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from timl_dist.cli.inspecting import describe_store, show
+from timl_dist.cli.options import DateFormat, Decimal, Encoding, Json, Overwrite, spelling
+
+
+def table(
+    source: Annotated[str, Argument(help="A CSV file, which may be compressed.")],
+    store: Annotated[str, Argument(help="The Zarr store to write.")],
+    id: Annotated[str | None, Option(help="Names each sample. Without it, each row is one.")] = None,
+    label: Annotated[str | None, Option(help="The class to learn.")] = None,
+    target: Annotated[str | None, Option(help="The number to learn.")] = None,
+    series: Annotated[list[str] | None, Option(help="One band's columns, such as 'ndvi_*'. Repeatable.")] = None,
+    features: Annotated[list[str] | None, Option(help="Inputs that have no time. Repeatable.")] = None,
+    time: Annotated[str | None, Option(help="In a table with a row for each date, the date or step.")] = None,
+    task: Annotated[str | None, Option(help="Each of its values is a task, such as a county.")] = None,
+    group: Annotated[list[str] | None, Option(help="Bounds tasks. Repeated, groups nest in order.")] = None,
+    year: Annotated[str | None, Option(help="Orders rows in time.")] = None,
+    lat: Annotated[str | None, Option(help="Latitude in degrees, unless it has a usual name.")] = None,
+    lon: Annotated[str | None, Option(help="Longitude in degrees, unless it has a usual name.")] = None,
+    join: Annotated[str | None, Option(help="A CSV file to left-join on the shared column names.")] = None,
+    nodata: Annotated[list[float] | None, Option(help="A value that means missing, as -9999 does.")] = None,
+    encoding: Encoding = "utf-8",
+    decimal: Decimal = None,
+    date_format: DateFormat = None,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Import a wide or long table. A column is named exactly or by a pattern, and the others are ignored."""
+    from timl_dist import Columns, import_table
+
+    columns = Columns(id, label, target, series or (), features or (), time, task, group or (), year, lat, lon)
+    written = spelling(encoding, decimal, date_format)
+    imported = import_table(
+        source, store, columns, join=join, nodata=nodata or (), spelling=written, overwrite=overwrite
+    )
+    show(describe_store(imported), json)

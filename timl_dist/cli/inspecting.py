@@ -1,0 +1,110 @@
+"""`timl inspect`, and how results are printed."""
+
+import json as json_module
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument
+
+from timl_dist.cli.options import Json
+
+if TYPE_CHECKING:
+    from upath import UPath
+
+    from timl_dist.data.schema import Schema
+    from timl_dist.data.store import Store
+
+MOST_SHOWN = 8
+
+
+def inspect(
+    path: Annotated[str, Argument(metavar="STORE|RUN|MODEL", help="What to describe.")], json: Json = False
+) -> None:
+    """Describe a store, a run or a model."""
+    from upath import UPath
+
+    from timl_dist.data.store import Store
+
+    folder = None if path.partition(":/")[0] in ("runs", "models", "mlflow-artifacts") else UPath(path)
+    if folder and (folder / "zarr.json").exists():
+        show(describe_store(Store(path)), json)
+    else:
+        show((folder and _describe_run(folder)) or describe_model(path), json)
+
+
+def describe_store(store: "Store") -> dict[str, Any]:
+    schema, index, report = store.schema, store.index, store.manifest.report
+    facts = {"store": store.location, "samples": len(store), **_inputs(schema), "gaps": round(report.gaps, 4)}
+    if schema.label:
+        facts["classes"] = index["label"].value_counts().to_dict()
+    for role in sorted({"target", "year"} & set(index)):
+        facts[role] = {"column": schema.roles[role], "from": index[role].min(), "to": index[role].max()}
+    if schema.task:
+        facts["task"] = {"column": schema.task, "values": index["task"].nunique()}
+    facts["groups"] = {name: index[role].nunique() for role, name in schema.group_roles.items()}
+    return facts | {
+        "position": [name for name in (schema.lat, schema.lon) if name],
+        "left_out": report.left_out,
+        "samples_that": report.notes,
+        "format_version": store.manifest.format_version,
+        "fingerprint": store.manifest.fingerprint,
+    }
+
+
+def _describe_run(folder: "UPath") -> dict[str, Any]:
+    from timl_dist.training.checkpoint import read_checkpoint
+    from timl_dist.training.run import CHECKPOINT, RESULT
+
+    if (folder / RESULT).exists():
+        return {"finished": True, **json_module.loads((folder / RESULT).read_text()), **describe_model(str(folder))}
+    if not (folder / CHECKPOINT).exists():
+        return {}
+    progress = read_checkpoint(folder / CHECKPOINT).progress
+    step, steps = (progress.earlier_steps + n for n in (progress.step, progress.steps))
+    return {"finished": False, "step": step, "steps": steps, "validation_score": progress.best_score}
+
+
+def describe_model(model: str) -> dict[str, Any]:
+    from timl_dist import load
+
+    saved = load(model).saved
+    spec, adaptation = saved.spec, saved.adaptation
+    return {
+        "predicts": spec.table.label or spec.table.target,
+        **_inputs(spec.table),
+        "backbone": spec.blueprint.model.backbone,
+        "parameters": sum(array.size for array in saved.weights.values()),
+        "training_classes": list(spec.classes),
+        "adapted_on_samples": adaptation.support_samples,
+        "adapted_to": list(adaptation.classes),
+        "fixed_metadata": {spec.table.roles.get(role, role): fact for role, fact in adaptation.facts.items()},
+        "store_fingerprint": spec.store_fingerprint,
+        "weights_sha256": saved.weights_sha256,
+    }
+
+
+def _inputs(schema: "Schema") -> dict[str, Any]:
+    return {"bands": list(schema.bands), "times": list(schema.times), "features": list(schema.features)}
+
+
+def show(facts: Mapping[str, Any], json: bool) -> None:
+    if json:
+        print(json_module.dumps(facts))
+        return
+    for key, value in facts.items():
+        if value not in (None, [], {}):
+            print(f"{key.replace('_', ' '):20}{_plain(value)}")
+
+
+def _plain(value: Any) -> str:
+    if isinstance(value, dict | list):
+        items = (
+            [f"{_plain(k)}: {_plain(v)}" for k, v in value.items()] if isinstance(value, dict) else map(_plain, value)
+        )
+        *first, last = items
+        if len(value) <= MOST_SHOWN:
+            return ", ".join([*first, last])
+        return f"{', '.join(first[: MOST_SHOWN - 2])}, ..., {last} ({len(value):,} in all)"
+    if isinstance(value, float):
+        return f"{value:.5g}"
+    return str(value) if str(value).isprintable() else repr(value)  # a label cannot steer the terminal

@@ -1,0 +1,34 @@
+"""Options that several commands take."""
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from timl_dist.data.csv_file import Spelling
+
+
+class DecimalMark(StrEnum):
+    POINT = "."
+    COMMA = ","
+
+
+SPELLING = "How the file is written"
+
+Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result of this command.")]
+ModelArgument = Annotated[str, Argument(metavar="MODEL", help="A run folder, a model folder or an MLflow URI.")]
+Encoding = Annotated[str, Option(help="The text encoding.", rich_help_panel=SPELLING)]
+Decimal = Annotated[
+    DecimalMark | None, Option(help="The decimal mark, where it is ambiguous.", rich_help_panel=SPELLING)
+]
+DateFormat = Annotated[
+    str | None, Option(help="Such as %d/%m/%Y, where dates are ambiguous.", rich_help_panel=SPELLING)
+]
+
+
+def spelling(encoding: str, decimal: DecimalMark | None, date_format: str | None) -> "Spelling":
+    from timl_dist.data.csv_file import Spelling
+
+    return Spelling(encoding, decimal and decimal.value, date_format)

@@ -1,0 +1,67 @@
+"""`timl adapt` and `timl predict`."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from timl_dist.cli.inspecting import describe_model, show
+from timl_dist.cli.options import DateFormat, Decimal, Encoding, Json, ModelArgument, Overwrite, spelling
+from timl_dist.errors import require
+
+Scale = Annotated[float, Option(help="Multiplies the series, such as 0.0001 for values x 10,000.")]
+Metadata = Annotated[
+    list[str] | None, Option(metavar="COLUMN=VALUE", help="Metadata to use in place of the table's. Repeatable.")
+]
+
+
+def adapt(
+    model: ModelArgument,
+    labels: Annotated[str, Argument(help="A CSV file of labelled samples, laid out like the imported table.")],
+    out: Annotated[str, Option(metavar="MODEL2", help="The folder to write the adapted model to.")],
+    positive: Annotated[str | None, Option(help="The label to detect. All others are then negative.")] = None,
+    metadata: Metadata = None,
+    scale: Scale = 1.0,
+    encoding: Encoding = "utf-8",
+    decimal: Decimal = None,
+    date_format: DateFormat = None,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Adapt a model to a few labelled samples."""
+    from timl_dist import load
+
+    written = spelling(encoding, decimal, date_format)
+    adapted = load(model).adapt(labels, positive=positive, metadata=_by_name(metadata), scale=scale, spelling=written)
+    adapted.save(out, overwrite)
+    show({"model": out, **describe_model(out)}, json)
+
+
+def predict(
+    model: ModelArgument,
+    table: Annotated[str, Argument(help="A CSV file of samples, laid out like the imported table.")],
+    out: Annotated[str, Option(metavar="FILE", help="The CSV file to write.")],
+    positive: Annotated[str | None, Option(help="With a model that is not adapted, the class to detect.")] = None,
+    metadata: Metadata = None,
+    scale: Scale = 1.0,
+    encoding: Encoding = "utf-8",
+    decimal: Decimal = None,
+    date_format: DateFormat = None,
+    json: Json = False,
+) -> None:
+    """Score samples. With a model that is not adapted, this is zero-shot."""
+    from upath import UPath
+
+    from timl_dist import load
+    from timl_dist.data.files import write_csv
+
+    require(UPath(out).resolve() != UPath(table).resolve(), f"--out would replace the input, {table}.")
+    written = spelling(encoding, decimal, date_format)
+    scores = load(model).predict(table, positive=positive, metadata=_by_name(metadata), scale=scale, spelling=written)
+    write_csv(out, scores)
+    show({"out": out, "samples": len(scores), "without_values": int(scores["prediction"].isna().sum())}, json)
+
+
+def _by_name(assignments: list[str] | None) -> dict[str, str]:
+    for assignment in assignments or ():
+        require("=" in assignment, f"--metadata takes COLUMN=VALUE, such as lat=41.3, but got {assignment!r}.")
+    return dict(assignment.split("=", 1) for assignment in assignments or ())

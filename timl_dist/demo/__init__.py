@@ -1,0 +1,1 @@
+"""The whole job once through, on simulated data."""

@@ -1,0 +1,56 @@
+"""Imports and meta-trains on all regions but one, then adapts to that one."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.metrics import roc_auc_score
+
+from timl_dist import api
+from timl_dist.data.files import is_vacant, write_csv
+from timl_dist.demo.seasons import CROPS, simulate
+from timl_dist.errors import require
+from timl_dist.importers.columns import Columns
+from timl_dist.importers.table import import_table
+from timl_dist.training.events import Event
+from timl_dist.training.run import Result
+
+NEW_REGION = "valley"
+SHOTS, DRAWS, STEPS = 10, 5, 500
+
+
+def train(folder: Path, on_event: Callable[[Event], None]) -> Result:
+    source, store = folder / "simulated-seasons.csv", folder / "seasons.zarr"
+    require(is_vacant(folder) or source.exists(), f"{folder} holds other files. Choose another --out.")
+    table = simulate()
+    write_csv(source, table[table["region"] != NEW_REGION])
+    import_table(source, store, Columns(id="field", label="crop", series=["ndvi_*"], groups=["region"]), overwrite=True)
+    return api.train(store, folder / "run", settings={"train.steps": STEPS}, workers=2, on_event=on_event)
+
+
+def compare(folder: Path) -> pd.DataFrame:
+    """Each crop's AUC in the new region, over several draws of labels. Leaves a draw for the user to try."""
+    model, rng = api.load(folder / "run"), np.random.default_rng(0)
+    fields = simulate().query("region == @NEW_REGION")
+    x = fields.filter(like="ndvi").interpolate(axis=1, limit_direction="both").to_numpy()
+    scores = []
+    for crop in CROPS:
+        y = (fields["crop"] == crop).to_numpy()
+        for _ in range(DRAWS):
+            support = np.concatenate([rng.choice(np.flatnonzero(side), SHOTS, replace=False) for side in (y, ~y)])
+            query = np.setdiff1d(np.arange(len(y)), support)
+            labelled, unlabelled = fields.iloc[support], fields.iloc[query].drop(columns="crop")
+            forest = RandomForestClassifier(random_state=0).fit(x[support], y[support])
+            probabilities = {
+                "TIML": model.adapt(labelled, positive=crop).predict(unlabelled)["probability"],
+                "random forest": forest.predict_proba(x[query])[:, 1],
+                "TIML, no labels": model.predict(unlabelled, positive=crop)["probability"],
+            }
+            scores.append(pd.Series({name: roc_auc_score(y[query], p) for name, p in probabilities.items()}, name=crop))
+        if crop == "cotton":
+            write_csv(folder / "labels.csv", labelled)
+            write_csv(folder / "fields.csv", unlabelled)
+    by_crop = pd.DataFrame(scores).groupby(level=0, sort=False).mean()
+    return pd.concat([by_crop, by_crop.mean().to_frame("mean").T])

@@ -1,0 +1,85 @@
+"""Reads what a user hands to a model: a table, and metadata."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from timl_dist.data import cells, frames
+from timl_dist.data.csv_file import CsvFile, Spelling
+from timl_dist.data.files import Location
+from timl_dist.data.frames import Samples
+from timl_dist.data.schema import fold
+from timl_dist.errors import listing, require, suggestion
+from timl_dist.inference.saved import Facts, Spec
+from timl_dist.tasks.metadata import available_fields, own_facts
+
+Table = pd.DataFrame | Location
+
+
+@dataclass(frozen=True)
+class Reading:
+    samples: Samples
+    """Its index holds the samples' facts, and is numbered from 0."""
+    written: pd.DataFrame
+    """Each sample's columns that have a role, under the role's name, with the user's own values and types."""
+    headers: dict[str, str]
+    """From role to the user's spelling of its column."""
+
+    @property
+    def has_values(self) -> np.ndarray:
+        return ~np.isnan(self.samples.values).all(1)
+
+    def identified(self, roles: list[str], results: Mapping[str, Any]) -> pd.DataFrame:
+        """The results, after the columns that tell the samples apart."""
+        keys = self.written[[role for role in roles if role in self.written]].rename(columns=self.headers)
+        return pd.concat([keys, pd.DataFrame(results)], axis=1)
+
+
+def read_table(
+    table: Table, spec: Spec, needed: list[str], optional: list[str], scale: float, spelling: Spelling | None
+) -> Reading:
+    """Reads the values and the given roles, and ignores every other column."""
+    schema, spelling = spec.table, spelling or Spelling()
+    require(np.isfinite(scale) and scale > 0, f"The scale must be above 0, but is {scale}.")
+    roles = {role: name for role, name in schema.roles.items() if role in ("id", *needed, *optional)}
+    keys = schema.joined.keys if schema.joined else ()
+    wanted = [name for name in (*roles.values(), schema.time, *schema.value_columns, *keys) if name]
+    with frames.about("the table" if isinstance(table, pd.DataFrame) else table):
+        if not isinstance(table, pd.DataFrame):
+            table = CsvFile(table, wanted, spelling).read(wanted)
+            if set(map(fold, table.columns)) - set(schema.value_columns):  # or else an empty row is still a sample
+                table = table.dropna(how="all")
+        frame = frames.join(frames.select(table, wanted), schema.joined)
+        missing = [roles[role] for role in needed if roles[role] not in frame]
+        require(not missing, f"there is no column {listing(missing)}.")
+        samples, first_rows = frames.to_samples(frame, schema, spelling, scale)
+        spec.preparation.check(samples, schema)
+    spelled = {fold(header): str(header) for header in table.columns}
+    present = {role: name for role, name in roles.items() if name in frame}
+    written = pd.DataFrame({role: frame[name].array[first_rows] for role, name in present.items()}, range(len(samples)))
+    facts = own_facts(samples, spec.metadata.roles, schema).reset_index(drop=True)
+    headers = {role: spelled.get(name, name) for role, name in present.items()}
+    return Reading(Samples(facts, samples.values), written, headers)
+
+
+def read_facts(metadata: Mapping[str, Any] | None, spec: Spec) -> Facts:
+    """From metadata under the table's column names, to facts by role. None means unknown."""
+    by_name = available_fields(spec.table) | {name: role for role, name in spec.table.roles.items()}
+    by_name |= {"lat": "lat", "lon": "lon"}
+    known = {name: role for name, role in by_name.items() if role in spec.metadata.roles}
+    facts: Facts = {}
+    for name, value in (metadata or {}).items():
+        hint = suggestion(fold(name), known) if known else "It was trained with none."
+        require(fold(name) in known, f"The model has no metadata {name!r}. {hint}")
+        role, cell = known[fold(name)], pd.Series([value], name=name)
+        with frames.about("metadata"):
+            is_text = role in spec.table.text_roles
+            fact = cells.text(cell)[0] if is_text else float(cells.numbers(cell.to_frame(), Spelling())[0, 0])
+        facts[role] = None if pd.isna(fact) else fact
+        limit = {"lat": 90, "lon": 360}.get(role, 1e30)
+        require(is_text or not abs(fact) > limit, f"The metadata {name!r} cannot be {value!r}.")
+    require(("lat" in facts) == ("lon" in facts), "Give both the latitude and the longitude, or neither.")
+    return facts

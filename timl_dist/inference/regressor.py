@@ -1,0 +1,154 @@
+"""Forecasts a number, with each task adapted to its own labelled rows."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from timl_dist.data.csv_file import Spelling
+from timl_dist.data.frames import Rows, Samples, Values
+from timl_dist.data.preparation import MAX_RANGES_OUTSIDE, TargetScale
+from timl_dist.engines.batched import BatchedEngine
+from timl_dist.errors import require
+from timl_dist.inference.model import Model
+from timl_dist.inference.reading import Reading, Table, read_facts, read_table
+from timl_dist.inference.saved import Adaptation, Label
+from timl_dist.tasks.blocks import pad, without_dropout
+from timl_dist.tasks.history import History
+from timl_dist.tasks.task_set import Pick, rows_by_key
+
+ROWS_PER_BLOCK = 4096
+EPISODES_PER_BLOCK = 128
+
+
+class Forecast(NamedTuple):
+    task: int
+    support: Pick
+    rows: Rows
+
+
+class Regressor(Model):
+    """An adapted one keeps its labelled rows, since which of them a forecast may use depends on its year."""
+
+    def adapt(
+        self,
+        labelled: Table | None = None,
+        *,
+        positive: Label | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        scale: float = 1.0,
+        spelling: Spelling | None = None,
+    ) -> Self:
+        self._refuse_class(positive)
+        given = read_facts(metadata, self.spec)
+        if labelled is None or (isinstance(labelled, pd.DataFrame) and not len(labelled)):
+            return type(self)(replace(self.saved, adaptation=Adaptation(facts=given), adapted={}), self._learner)
+        needed = ["target", "task", *self._year]
+        reading = read_table(labelled, self.spec, needed, ["lat", "lon", *self.spec.metadata.roles], scale, spelling)
+        support = reading.samples.take(
+            reading.samples.index[needed].notna().all(axis=1).to_numpy() & reading.has_values
+        )
+        require(len(support), f"No row has values and all of {', '.join(reading.headers[role] for role in needed)}.")
+        self._check_years(support.index)
+        y = self._scale.standardise(support.index)
+        require(
+            np.abs(y).max() < 5 * MAX_RANGES_OUTSIDE,
+            f"{reading.headers['target']!r} reaches {support.index['target'].iloc[np.abs(y).argmax()]:g}, "
+            f"but was {self._scale.mean:.4g} +- {self._scale.spread:.3g} in training. Is it in other units?",
+        )
+        facts = support.index.drop(columns=["id", "target"], errors="ignore").astype(object)
+        history = facts.where(facts.notna(), None).to_dict("list")
+        adaptation = Adaptation(support_samples=len(support), facts=given, history=history)
+        adapted = {"x": self.spec.preparation(support.values), "y": y.astype(np.float32)}
+        return type(self)(replace(self.saved, adaptation=adaptation, adapted=adapted), self._learner)
+
+    def predict(
+        self,
+        table: Table,
+        *,
+        positive: Label | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        scale: float = 1.0,
+        spelling: Spelling | None = None,
+    ) -> pd.DataFrame:
+        self._refuse_class(positive)
+        needed = [*self._year, *["task"] * bool(self.saved.adapted)]
+        reading = read_table(table, self.spec, needed, ["task", *self.spec.metadata.roles], scale, spelling)
+        samples, fixed = reading.samples, self.saved.adaptation.facts
+        self._check_years(samples.index)
+        outputs, zero_shot = np.empty(len(samples), np.float32), np.ones(len(samples), bool)
+        for block in _blocks(self._forecasts(reading)):
+            rows = np.concatenate([forecast.rows for forecast in block])
+            outputs[rows], zero_shot[rows] = self._adapted_outputs(block, samples), False
+        facts = samples.index[zero_shot].assign(**(fixed | read_facts(metadata, self.spec)))
+        outputs[zero_shot] = self._outputs(self._params.backbone, facts, samples.values[zero_shot])[:, 0]
+        prediction = np.where(reading.has_values, self._scale.restore(outputs, samples.index), np.nan)
+        return reading.identified(["id", "task", "year"], {"prediction": prediction})
+
+    @property
+    def _year(self) -> list[str]:
+        return ["year"] if self.spec.table.year else []
+
+    @property
+    def _scale(self) -> TargetScale:
+        assert self.spec.preparation.target
+        return self.spec.preparation.target
+
+    def _refuse_class(self, positive: Label | None) -> None:
+        require(positive is None, f"This model forecasts {self.spec.table.target!r}, so it takes no positive class.")
+
+    def _check_years(self, index: pd.DataFrame) -> None:
+        for year in index["year"][(index["year"] - self._scale.middle_year).abs() > 100][:1] if self._year else ():
+            require(False, f"The year {year:g} is far from those of training, around {self._scale.middle_year:.0f}.")
+
+    @cached_property
+    def _history(self) -> History:
+        return History(pd.DataFrame(self.saved.adaptation.history), self.saved.adapted["y"], self.spec.tasks)
+
+    @cached_property
+    def _task_metadata(self) -> Values:
+        return self.spec.metadata.encode(self._history.facts.assign(**self.saved.adaptation.facts))
+
+    def _forecasts(self, reading: Reading) -> list[Forecast]:
+        """The rows of each task and year that `adapt` saw the task of, with their support."""
+        if not self.saved.adapted:
+            return []
+        index = reading.samples.index
+        tasks = pd.Index(self._history.names).get_indexer(index["task"])
+        years = index["year"].to_numpy() if self._year else np.zeros(len(index))
+        keys = pd.DataFrame({"task": tasks, "year": years})[tasks >= 0]
+        return [
+            Forecast(tasks[rows[0]], self._history.support(tasks[rows[0]], years[rows[0]]), part)
+            for rows in (rows_by_key(keys) if len(keys) else ())
+            for part in np.split(rows, range(ROWS_PER_BLOCK, len(rows), ROWS_PER_BLOCK))
+        ]
+
+    def _adapted_outputs(self, block: list[Forecast], samples: Samples) -> Values:
+        support = pad([forecast.support for forecast in block], max(1, *(len(f.support.rows) for f in block)), 0)
+        query = pad([Pick(forecast.rows, 0, 1) for forecast in block], max(len(f.rows) for f in block), 0)
+        x = self.spec.preparation(samples.values[query.rows.ravel()]).reshape(*query.rows.shape, -1)
+        episodes = without_dropout(
+            self._task_metadata[[forecast.task for forecast in block]],
+            (self.saved.adapted["x"][support.rows], support.y, support.weight),
+            (x, query.y, query.weight),
+        )
+        outputs = BatchedEngine(self._learner, compile=False).outputs(
+            self._flat, episodes, self._learner.config.adapt_steps
+        )
+        return outputs.numpy()[query.weight > 0, 0]
+
+
+def _blocks(forecasts: list[Forecast]) -> Iterator[list[Forecast]]:
+    """Puts forecasts of like size together, so that little of a block is padding."""
+
+    def size(forecast: Forecast) -> int:
+        return max(len(forecast.rows), len(forecast.support.rows))
+
+    forecasts, start = sorted(forecasts, key=size, reverse=True), 0
+    while start < len(forecasts):
+        count = min(EPISODES_PER_BLOCK, max(1, ROWS_PER_BLOCK // size(forecasts[start])))
+        yield forecasts[start : start + count]
+        start += count

@@ -1,0 +1,84 @@
+"""The model folder."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+from upath import UPath
+
+from timl_dist.data.files import Location, is_vacant
+from timl_dist.data.preparation import Preparation
+from timl_dist.data.schema import Record, Schema
+from timl_dist.data.tensor_file import Arrays, digest, prefixed, read_arrays, under, write_arrays
+from timl_dist.errors import require
+from timl_dist.learners.config import Blueprint
+from timl_dist.tasks.config import TaskConfig
+from timl_dist.tasks.metadata import Metadata
+
+FORMAT_VERSION = 1
+MODEL_FILE = "model.safetensors"
+RUN_MODEL = "model"
+
+Label = str | bool | int | float
+Facts = dict[str, str | float | None]
+
+
+class Spec(Record):
+    """All that a model knows beside its weights."""
+
+    table: Schema
+    preparation: Preparation
+    metadata: Metadata
+    blueprint: Blueprint
+    tasks: TaskConfig
+    classes: tuple[str, ...]
+    """Those that had a task in training."""
+    store_fingerprint: str
+
+
+class Adaptation(Record):
+    """What `adapt` fixed. Its arrays are beside it."""
+
+    support_samples: int = 0
+    facts: Facts = {}
+    """Metadata by role, which overrides each row's own."""
+    classes: tuple[Label, ...] = ()
+    """The labels to score, as the user wrote them."""
+    rest: Label | None = None
+    """What to call a sample that is not of the one positive class."""
+    history: dict[str, list[str | float | None]] = {}
+    """For a regressor, the facts of each labelled sample."""
+
+
+@dataclass(frozen=True)
+class Saved:
+    spec: Spec
+    weights: Arrays
+    """As meta-trained. Adapting never changes them."""
+    adaptation: Adaptation = field(default_factory=Adaptation)
+    adapted: Arrays = field(default_factory=dict)
+
+    @property
+    def weights_sha256(self) -> str:
+        return digest(self.weights)
+
+    def write(self, folder: Location) -> None:
+        record = {"spec": self.spec.model_dump(mode="json"), "adaptation": self.adaptation.model_dump(mode="json")}
+        arrays = prefixed("weights", self.weights) | prefixed("adapted", self.adapted)
+        write_arrays(UPath(folder) / MODEL_FILE, arrays, {"format_version": FORMAT_VERSION, **record})
+
+    @classmethod
+    def read(cls, location: Location) -> Self:
+        """From a model folder or a run folder."""
+        path = UPath(location)
+        require(path.exists(), f"{location} does not exist.")
+        files = [file for file in (path / MODEL_FILE, path / RUN_MODEL / MODEL_FILE) if file.is_file()]
+        require(files, f"{location} holds no model. If it is an unfinished run, `timl train` resumes it.")
+        arrays, record = read_arrays(files[0], FORMAT_VERSION)
+        spec, adaptation = Spec.model_validate(record["spec"]), Adaptation.model_validate(record["adaptation"])
+        return cls(spec, under("weights", arrays), adaptation, under("adapted", arrays))
+
+
+def check_destination(folder: Location, overwrite: bool) -> None:
+    if not is_vacant(folder):
+        require(overwrite, f"{folder} exists already. Choose another name, or replace it with --overwrite.")
+        require((UPath(folder) / MODEL_FILE).is_file(), f"{folder} is not a model, so --overwrite leaves it alone.")

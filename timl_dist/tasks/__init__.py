@@ -1,0 +1,1 @@
+"""Splits, task definitions, metadata, and the drawing of episodes."""

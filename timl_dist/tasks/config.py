@@ -1,0 +1,45 @@
+"""Settings for tasks and their episodes."""
+
+from pydantic import Field
+
+from timl_dist.data.geography import CELL_DEGREES
+from timl_dist.data.schema import Record
+
+
+class TaskConfig(Record):
+    shots: int = Field(10, ge=1, le=1000)
+    queries: int = Field(8, ge=2, le=1000)
+    cell_degrees: float = Field(CELL_DEGREES, ge=0.001, le=360)
+    balance: float = Field(0.75, ge=0, le=1)
+    bounding_box: bool = False
+    neighbours: int = Field(8, ge=0, le=100)
+    neighbour_weight: float = Field(0.2, gt=0, le=1)
+    zero_shot: float = Field(0.1, ge=0, le=1)
+
+
+class MetadataConfig(Record):
+    fields: tuple[str, ...] = ()
+    unknown: float = Field(0.15, ge=0, lt=1)
+    noise: float = Field(0.1, ge=0, le=10)
+
+
+class AugmentConfig(Record):
+    """Standard deviations, in time steps for shifts and warps, and otherwise in units of each band's spread."""
+
+    shift: float = Field(0, ge=0, le=100)
+    warp: float = Field(0, ge=0, le=100)
+    gain: float = Field(0, ge=0, le=10)
+    offset: float = Field(0, ge=0, le=10)
+    date_offset: float = Field(0, ge=0, le=10)
+    row_shift: float = Field(0, ge=0, le=100)
+    row_gain: float = Field(0, ge=0, le=10)
+    noise: float = Field(0, ge=0, le=10)
+    borrowed_gaps: float = Field(0, ge=0, le=1)
+
+
+class ValidationConfig(Record):
+    share: float = Field(0.1, ge=0, le=0.5)
+    tasks: int = Field(50, ge=1, le=10_000)
+    episodes: int = Field(256, ge=1, le=100_000)
+    every: int = Field(100, ge=1)
+    seed: int = Field(0, ge=0)

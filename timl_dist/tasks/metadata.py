@@ -1,0 +1,142 @@
+"""A task's metadata: the facts that describe it, and their encoding as a vector.
+
+Facts are a table with a row for each task. Its columns are named like those of an index of samples, and a feature that
+serves as metadata is `feature_<position>`.
+"""
+
+from collections.abc import Sequence
+from typing import Literal, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from timl_dist.data import geography
+from timl_dist.data.frames import Rows, Samples, Values
+from timl_dist.data.schema import Record, Schema, fold
+from timl_dist.data.store import Store
+from timl_dist.errors import require, suggestion
+
+MAX_CATEGORIES = 4096
+CLIP_SPREADS = 3
+
+
+class Field(Record):
+    """One part of the vector. Its last entry is 1 where the fact is unknown, and the others are then 0."""
+
+    kind: Literal["position", "category", "number"]
+    role: str
+    categories: tuple[str, ...] = ()
+    centre: tuple[float, ...] = ()
+    spread: float = 1.0
+
+    @classmethod
+    def fit(cls, role: str, facts: pd.DataFrame) -> Self:
+        if role != "position" and not role.startswith("feature_"):
+            categories = tuple(sorted(facts[role].dropna().unique()))
+            require(len(categories) <= MAX_CATEGORIES, f"a metadata field has over {MAX_CATEGORIES} categories")
+            return cls(kind="category", role=role, categories=categories)
+        values = pd.DataFrame(_numbers(role, facts))
+        spread = float(np.sqrt(values.var(ddof=0).sum()))
+        kind: Literal["position", "number"] = "position" if role == "position" else "number"
+        return cls(kind=kind, role=role, centre=tuple(values.mean().fillna(0)), spread=spread if spread > 1e-9 else 1.0)
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        return ("lat", "lon") if self.kind == "position" else (self.role,)
+
+    @property
+    def width(self) -> int:
+        return len(self.categories) + len(self.centre) + 1
+
+    def encode(self, facts: pd.DataFrame) -> Values:
+        encoded = np.zeros((len(facts), self.width), np.float32)
+        if self.kind == "category":
+            # An unknown category has the position -1, which is the last entry.
+            known = pd.Index(self.categories, dtype=object)
+            encoded[np.arange(len(facts)), known.get_indexer(facts[self.role]) if self.role in facts else -1] = 1
+        else:
+            values = (_numbers(self.role, facts) - self.centre) / self.spread
+            encoded[:, :-1] = np.nan_to_num(values).clip(-CLIP_SPREADS, CLIP_SPREADS)
+            encoded[:, -1] = np.isnan(values[:, 0])
+        return encoded
+
+
+def _numbers(role: str, facts: pd.DataFrame) -> NDArray[np.float64]:
+    return geography.points(facts) if role == "position" else facts.reindex(columns=[role]).to_numpy(float)
+
+
+class Metadata(Record):
+    fields: tuple[Field, ...]
+
+    @classmethod
+    def fit(cls, roles: Sequence[str], facts: pd.DataFrame) -> Self:
+        return cls(fields=tuple(Field.fit(role, facts) for role in roles))
+
+    @property
+    def width(self) -> int:
+        return sum(field.width for field in self.fields)
+
+    @property
+    def roles(self) -> list[str]:
+        return [role for field in self.fields for role in field.roles]
+
+    def encode(self, facts: pd.DataFrame) -> Values:
+        """(rows, width). A fact that is absent, missing or new gets the encoding for unknown."""
+        return np.hstack([np.empty((len(facts), 0), np.float32), *(field.encode(facts) for field in self.fields)])
+
+    def blur(self, encoded: Values, unknown: float, noise: float, rng: np.random.Generator) -> Values:
+        """For training: adds noise to numbers, and hides a share of the fields, so that unknown is trained too."""
+        blurred, start = encoded.copy(), 0
+        for field in self.fields:
+            part = blurred[:, start : start + field.width]
+            if field.kind != "category":
+                part[:, :-1] += noise * rng.standard_normal(part[:, :-1].shape) * (1 - part[:, -1:])
+            part[rng.random(len(part)) < unknown] = np.arange(field.width) == field.width - 1
+            start += field.width
+        return blurred
+
+
+def available_fields(schema: Schema) -> dict[str, str]:
+    """From each name that `metadata.fields` takes to its role."""
+    fields = {name: f"feature_{position}" for position, name in enumerate(schema.features)}
+    fields |= {name: role for role, name in schema.text_roles.items() if role not in ("id", "label")}
+    return fields | ({"class": "label"} if schema.label else {}) | ({"position": "position"} if schema.lat else {})
+
+
+def field_roles(names: Sequence[str], schema: Schema) -> list[str]:
+    available = available_fields(schema)
+    for name in map(fold, names):
+        require(name in available, f"metadata.fields: the store has no {name!r}. {suggestion(name, available)}")
+    return [available[fold(name)] for name in names]
+
+
+def own_facts(samples: Samples, roles: Sequence[str], schema: Schema) -> pd.DataFrame:
+    """The samples' index, and beside it the features that are among `roles`."""
+    features = samples.values[:, schema.inputs.grid_width :]
+    wanted = (role for role in roles if role.startswith("feature_"))
+    return samples.index.assign(**{role: features[:, int(role.removeprefix("feature_"))] for role in wanted})
+
+
+def stored_facts(store: Store, roles: Sequence[str]) -> pd.DataFrame:
+    """`own_facts` of every sample in a store."""
+    if not any(role.startswith("feature_") for role in roles):
+        return store.index
+    chunks = (Samples(store.index[rows], values) for rows, values in store.scan())
+    return pd.concat([own_facts(chunk, roles, store.schema) for chunk in chunks])
+
+
+def summarise(facts: pd.DataFrame, owner: Rows) -> pd.DataFrame:
+    """From samples' facts to those of their owners, numbered from 0: mean position and numbers, commonest category."""
+    summary = pd.DataFrame(index=pd.RangeIndex(owner.max(initial=-1) + 1))
+    if "lat" in facts:
+        means = pd.DataFrame(geography.points(facts)).groupby(owner).mean()
+        summary["lat"], summary["lon"] = geography.degrees(means.to_numpy())
+    for role in facts.columns:
+        if role.startswith("feature_"):
+            summary[role] = facts[role].astype(float).groupby(owner).mean()
+        elif role.startswith(("group_", "task")):
+            counts = pd.DataFrame({"owner": owner, role: facts[role].array}).groupby(["owner", role]).size()
+            ranked = counts.sort_values(ascending=False, kind="stable").reset_index()
+            summary[role] = ranked.drop_duplicates("owner").set_index("owner")[role].astype(object)
+    return summary

@@ -1,0 +1,6 @@
+"""MLflow: recording runs, and fetching models by URI."""
+
+import os
+
+# MLflow starts its telemetry client as it is imported.
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"

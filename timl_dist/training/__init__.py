@@ -1,0 +1,1 @@
+"""The one outer loop, the worker, the ledger and checkpoints."""

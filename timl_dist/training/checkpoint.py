@@ -1,0 +1,46 @@
+"""The whole state of a run, in one file."""
+
+from dataclasses import asdict, dataclass
+
+import torch
+from upath import UPath
+
+from timl_dist.data.tensor_file import Arrays, prefixed, read_arrays, under, write_arrays
+from timl_dist.training.config import Config
+from timl_dist.training.plan import Plan
+from timl_dist.training.state import Progress, State
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    config: Config
+    store_fingerprint: str
+    progress: Progress
+    arrays: Arrays
+
+    def restore(self, plan: Plan) -> State:
+        state = State(plan, self.progress)
+        for name, tensor in state.tensors.items():
+            tensor.copy_(torch.from_numpy(self.arrays[name]))
+        state.ledger.restore(under("ledger", self.arrays))
+        return state
+
+
+def write_checkpoint(path: UPath, plan: Plan, state: State) -> None:
+    arrays = {name: tensor.numpy() for name, tensor in state.tensors.items()} | prefixed("ledger", state.ledger.arrays)
+    record = {
+        "format_version": FORMAT_VERSION,
+        "settings": plan.config.settings,
+        "store_fingerprint": plan.spec.store_fingerprint,
+        "progress": asdict(state.progress),
+    }
+    write_arrays(path, arrays, record)
+
+
+def read_checkpoint(path: UPath) -> Checkpoint:
+    arrays, record = read_arrays(path, FORMAT_VERSION)
+    return Checkpoint(
+        Config.of(record["settings"]), record["store_fingerprint"], Progress(**record["progress"]), arrays
+    )

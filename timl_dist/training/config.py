@@ -1,0 +1,140 @@
+"""The one typed config of a run."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, Self
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from upath import UPath
+
+from timl_dist.data.files import Location
+from timl_dist.data.schema import Record
+from timl_dist.engines.engine import EngineName
+from timl_dist.errors import InputError, require, suggestion
+from timl_dist.learners.config import LearnerConfig
+from timl_dist.models.config import ModelConfig
+from timl_dist.tasks.config import AugmentConfig, MetadataConfig, TaskConfig, ValidationConfig
+
+Settings = dict[str, Any]
+"""Values by dotted key, such as {"train.steps": 500}."""
+Method = Literal["timl", "maml", "no-forgetfulness", "no-encoder", "no-metadata"]
+
+MAX_CONFIG_BYTES = 2**20
+
+
+class ForgetConfig(Record):
+    enabled: bool = True
+    threshold: float = 0.95
+    window: int = Field(20, ge=1, le=10_000)
+    rule: Literal["mean", "continuous"] = "mean"
+
+
+class TrainConfig(Record):
+    steps: int = Field(2000, ge=1)
+    episodes_per_step: int = Field(32, ge=1, le=1_000_000)
+    shards: int = Field(4, ge=1)
+    lr: float = Field(3e-3, gt=0)
+    final_lr_share: float = Field(0.02, ge=0, le=1)
+    weight_decay: float = Field(0.1, ge=0)
+    clip_norm: float = Field(1.0, gt=0)
+    seed: int = Field(0, ge=0, lt=2**63)
+    engine: EngineName = "batched"
+    compile: bool | None = None
+    block: int | None = Field(None, ge=1)
+    threads: int = Field(1, ge=1, le=1024)
+    cache_mb: float = Field(1024, gt=0)
+    checkpoint_every: int = Field(100, ge=1)
+
+    @model_validator(mode="after")
+    def _check_shards(self) -> Self:
+        require(
+            self.shards <= self.episodes_per_step,
+            f"train.shards is {self.shards}, which is more than train.episodes_per_step, {self.episodes_per_step}",
+        )
+        return self
+
+
+class Config(Record):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    method: Method = "timl"
+    model: ModelConfig = ModelConfig()
+    learner: LearnerConfig = LearnerConfig()
+    tasks: TaskConfig = TaskConfig()
+    metadata: MetadataConfig = MetadataConfig()
+    augment: AugmentConfig = AugmentConfig()
+    forget: ForgetConfig = ForgetConfig()
+    validation: ValidationConfig = ValidationConfig()
+    train: TrainConfig = TrainConfig()
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        known = list(_keys(cls))
+        nested: dict[str, Any] = {}
+        for key, value in settings.items():
+            require(key in known, f"There is no setting {key!r}. {suggestion(key, known)}")
+            section, _, name = key.rpartition(".")
+            (nested.setdefault(section, {}) if section else nested)[name] = value
+        try:
+            return cls.model_validate(nested)
+        except ValidationError as error:
+            first = error.errors()[0]
+            if first["type"] == "value_error":
+                raise InputError(f"{first['ctx']['error']}.") from None
+            key = ".".join(map(str, first["loc"][:2]))
+            raise InputError(f"{key} cannot be {first['input']!r:.80}. {first['msg']}.") from None
+
+    @property
+    def settings(self) -> Settings:
+        return flatten(self.model_dump(mode="json"))
+
+    def to_yaml(self) -> str:
+        return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+
+
+def _keys(config: type[BaseModel]) -> Iterator[str]:
+    for section, field in config.model_fields.items():
+        if isinstance(field.default, BaseModel):
+            yield from (f"{section}.{name}" for name in type(field.default).model_fields)
+        elif dataclasses.is_dataclass(field.default):
+            yield from (f"{section}.{entry.name}" for entry in dataclasses.fields(field.default))
+        else:
+            yield section
+
+
+def flatten(nested: Mapping[str, Any]) -> Settings:
+    """Takes sections, dotted keys, or a mix of both."""
+    flat = {}
+    for key, value in nested.items():
+        if isinstance(value, Mapping) and "." not in str(key):
+            flat |= {f"{key}.{name}": entry for name, entry in value.items()}
+        elif value is not None or key not in Config.model_fields:  # a section with nothing under it says nothing
+            flat[str(key)] = value
+    return flat
+
+
+def read_settings(path: Location) -> Settings:
+    file = UPath(path)
+    require(file.is_file(), f"The config file {path} does not exist.")
+    require(file.stat().st_size <= MAX_CONFIG_BYTES, f"{path} is over 1 MB, which is too large for a config.")
+    content = _parse_yaml(file.read_bytes(), path) or {}
+    require(isinstance(content, Mapping), f"{path} must hold settings, such as `train: {{steps: 500}}`.")
+    return flatten(content)
+
+
+def parse_assignments(assignments: Sequence[str]) -> Settings:
+    """From texts such as "train.steps=500". A value is YAML."""
+    settings = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        require(equals, f"--set takes KEY=VALUE, such as train.steps=500, but got {assignment!r}.")
+        settings[key.strip()] = _parse_yaml(value, f"--set {assignment}")
+    return settings
+
+
+def _parse_yaml(content: str | bytes, source: object) -> Any:
+    try:
+        return yaml.safe_load(content)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{source} is not valid YAML: {' '.join(str(error).split())}") from None

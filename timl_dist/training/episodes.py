@@ -1,0 +1,53 @@
+"""Draws episodes from a store."""
+
+import numpy as np
+
+from timl_dist.data.frames import Rows
+from timl_dist.data.store import Store
+from timl_dist.learners.episode import Episode, take
+from timl_dist.learners.gradient import Learner
+from timl_dist.tasks.augment import augment
+from timl_dist.tasks.blocks import dropout_masks, pad, without_dropout
+from timl_dist.tasks.task_set import TaskSet
+from timl_dist.training.plan import Plan
+
+
+class Episodes:
+    def __init__(self, plan: Plan, tasks: TaskSet, store: Store, learner: Learner) -> None:
+        self.config, self.spec, self.tasks, self.store, self.learner = plan.config, plan.spec, tasks, store, learner
+        self.metadata = plan.spec.metadata.encode(tasks.facts)
+
+    def draw(self, tasks: Rows, rng: np.random.Generator, training: bool) -> Episode:
+        """An episode of each task. Only one for training has augmentation, dropout, or a support left empty."""
+        config, support_rows = self.config, self.tasks.support_rows
+        supports, queries = zip(*(self.tasks.draw(task, rng) for task in tasks.tolist()), strict=True)
+        filler = np.array([query.rows[0] for query in queries])
+        support, query = pad(supports, support_rows, filler), pad(queries, config.tasks.queries, filler)
+        raw = self.store.read(np.hstack([support.rows, query.rows]))
+        x = self.spec.preparation(raw.reshape(-1, raw.shape[-1])).reshape(raw.shape)
+        metadata = self.metadata[tasks]
+        if training:
+            augment(x, raw, self.spec.table.inputs, config.augment, rng)
+            metadata = self.spec.metadata.blur(metadata, config.metadata.unknown, config.metadata.noise, rng)
+            support.weight[rng.random(len(tasks)) < config.tasks.zero_shot] = 0
+        block = without_dropout(metadata, (x[:, :support_rows], *support[1:]), (x[:, support_rows:], *query[1:]))
+        return self._with_dropout(block, rng) if training else block
+
+    def _with_dropout(self, block: Episode, rng: np.random.Generator) -> Episode:
+        model, backbone, encoder = self.config.model, self.learner.backbone, self.learner.encoder
+        support, query = (
+            batch._replace(keep=dropout_masks((*batch.y.shape, sum(backbone.dropped)), model.dropout, rng))
+            for batch in (block.support, block.query)
+        )
+        shape = (len(block.metadata), 1, sum(encoder.dropped) if encoder else 0)
+        return Episode(block.metadata, dropout_masks(shape, model.encoder_dropout, rng), support, query)
+
+
+def tiles(episodes: Episode, size: int) -> list[Episode]:
+    """Cuts episodes into blocks of one size. The last is padded with copies that weigh nothing."""
+    count = len(episodes.metadata)
+    if count == size:
+        return [episodes]
+    blocks = [take(episodes, np.arange(start, start + size).clip(max=count - 1)) for start in range(0, count, size)]
+    blocks[-1].query.weight[count % size or size :] = 0
+    return blocks

@@ -1,0 +1,33 @@
+"""The outer loop's one way to reach its workers."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from timl_dist.data.frames import Values
+from timl_dist.tasks.sampler import Shard
+from timl_dist.training.plan import Plan
+from timl_dist.training.worker import Metrics, Report, Worker
+
+
+class Pool(Protocol):
+    def load(self, plan: Plan) -> None:
+        """Readies the workers for a fit."""
+
+    def run(self, params: Values, shards: Sequence[Shard]) -> list[Report]:
+        """Reports that cover each shard once, in order."""
+
+    def validate(self, params: Values, blocks: Sequence[int]) -> list[Metrics]:
+        """The metrics of each block, in order."""
+
+
+class LocalPool:
+    """One worker, in this process."""
+
+    def load(self, plan: Plan) -> None:
+        self.worker = Worker(plan)
+
+    def run(self, params: Values, shards: Sequence[Shard]) -> list[Report]:
+        return [self.worker.run(params, shards)]
+
+    def validate(self, params: Values, blocks: Sequence[int]) -> list[Metrics]:
+        return self.worker.validate(params, blocks)

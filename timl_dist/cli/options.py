@@ -1,7 +1,6 @@
 """Options that several commands take."""
 
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
@@ -9,11 +8,7 @@ if TYPE_CHECKING:
     from timl_dist.data.csv_file import Spelling
 
 
-class DecimalMark(StrEnum):
-    POINT = "."
-    COMMA = ","
-
-
+DecimalMark = Literal[".", ","]
 SPELLING = "How the file is written"
 
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
@@ -31,4 +26,4 @@ DateFormat = Annotated[
 def spelling(encoding: str, decimal: DecimalMark | None, date_format: str | None) -> "Spelling":
     from timl_dist.data.csv_file import Spelling
 
-    return Spelling(encoding, decimal and decimal.value, date_format)
+    return Spelling(encoding, decimal, date_format)

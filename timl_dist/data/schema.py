@@ -14,7 +14,7 @@ MAX_VALUES_PER_SAMPLE = 100_000
 class Record(BaseModel):
     """Immutable, and strict about keys."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 def fold(header: object) -> str:

@@ -65,7 +65,7 @@ def ray_pool(workers: int, threads: int, address: str | None) -> Iterator[RayPoo
         cpus = ray.cluster_resources().get("CPU", 0)
         require(workers * threads <= cpus, f"The workers need {workers * threads} CPUs, but the cluster has {cpus:g}.")
         actor = ray.remote(num_cpus=threads)(WorkerActor)
-        actors = [actor.remote(str(Path.home()) if is_private else None) for _ in range(workers)]
+        actors: list[Any] = [actor.remote(str(Path.home()) if is_private else None) for _ in range(workers)]
         try:
             yield RayPool(actors)
         finally:

@@ -84,8 +84,8 @@ def resolve(columns: Columns, header: Sequence[str], spelling: Spelling) -> Sche
     series = [find_values("series", pattern) for pattern in columns.series]
     in_series = dict.fromkeys(name for band in series for name in band)
     require(len(in_series) == sum(map(len, series)), "two --series fit the same column.")
-    found = (name for pattern in columns.features for name in find_values("features", pattern))
-    features = tuple(name for name in dict.fromkeys(found) if name not in in_series)
+    named = (name for pattern in columns.features for name in find_values("features", pattern))
+    features = tuple(name for name in dict.fromkeys(named) if name not in in_series)
     layout = {"bands": tuple(in_series)} if columns.time else _wide_layout(columns.series, series, spelling)
     return Schema.model_validate({**single, **layout, "groups": groups, "features": features})
 
@@ -108,8 +108,7 @@ def _wide_layout(patterns: Sequence[str], series: list[list[str]], spelling: Spe
             f"--series {pattern!r} fits {listing(twins[0] if twins else ())}, which have the same time. "
             "Give each band its own --series.",
         )
-        time = found[names[0]][-1]
-        band = (names[0][: time.start()] + names[0][time.end() :]).strip("_-. ")
+        band = re.sub(r"[*?]|\[.*?]", "", fold(pattern)).strip("_-. ")
         by_band[band if band and band not in by_band else fold(pattern)] = by_time
     times = sorted({time for by_time in by_band.values() for time in by_time}, key=cells.time_order)
     columns = [by_time.get(time) for time in times for by_time in by_band.values()]

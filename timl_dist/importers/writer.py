@@ -73,7 +73,7 @@ def write_store(
             chunk[gaps] = np.nan  # one bit pattern, for the fingerprint
             for array, part in parts:
                 array[start : start + size] = chunk[:, part].reshape(-1, *array.shape[1:])
-            return hashlib.sha256(chunk).digest(), int(gaps.sum())
+            return hashlib.sha256(chunk.data).digest(), int(gaps.sum())
 
         jobs = map(dask.delayed(write_chunk, pure=False), range(0, len(index), size))
         digests, gaps = zip(*dask.compute(*jobs, scheduler=scheduler), strict=True)

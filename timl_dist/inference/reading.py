@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from timl_dist.errors import listing, require, suggestion
 from timl_dist.inference.saved import Facts, Spec
 from timl_dist.tasks.metadata import available_fields, own_facts
 
-Table = pd.DataFrame | Location
+Table: TypeAlias = pd.DataFrame | Location
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Reading:
 
     @property
     def has_values(self) -> np.ndarray:
-        return ~np.isnan(self.samples.values).all(1)
+        return np.logical_not(np.isnan(self.samples.values).all(1))
 
     def identified(self, roles: list[str], results: Mapping[str, Any]) -> pd.DataFrame:
         """The results, after the columns that tell the samples apart."""

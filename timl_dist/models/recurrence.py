@@ -29,7 +29,7 @@ class _Sweep(Function):
     """Takes the weights first, then tensors whose leading axes are rows."""
 
     @classmethod
-    def vmap(cls, info: Any, in_dims: tuple[int | None, ...], weights: Tensor, *args: Tensor) -> tuple[Any, int]:  # type: ignore[override]
+    def vmap(cls, info: Any, in_dims: tuple[int | None, ...], weights: Tensor, *args: Tensor) -> tuple[Any, int]:
         # Weights that all tasks share stay one matrix, so that a step is one large product.
         if in_dims[0] is not None:
             weights = weights.movedim(in_dims[0], 0)

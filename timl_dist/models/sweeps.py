@@ -23,7 +23,8 @@ from timl_dist.models.products import product
 Tensors = Sequence[Tensor]
 
 
-def cell(keep: Tensor, i: Tensor, f: Tensor, g: Tensor, o: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+def cell(keep: Tensor, *gates_and_state: Tensor) -> tuple[Tensor, Tensor]:
+    i, f, g, o, c = gates_and_state
     c = f.sigmoid() * c + i.sigmoid() * _tanh(g)
     return drop(o.sigmoid() * _tanh(c), keep), c
 

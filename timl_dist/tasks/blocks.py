@@ -30,7 +30,7 @@ def pad(picks: Sequence[Pick], length: int, filler: int | Rows) -> Picks:
         held = episode, slice(len(pick.rows))
         rows[held], y[held], weight[held] = pick
     total = weight.sum(1, keepdims=True)
-    return Picks(rows, y, weight / np.where(total > 0, total, np.float32(1)))
+    return Picks(rows, y, np.divide(weight, total, out=weight, where=total > 0))
 
 
 def tensor(array: NDArray[np.generic]) -> Tensor:

@@ -25,7 +25,7 @@ class RegressionTasks:
         self.too_small = len(counts) - len(self.tasks)
         self.names = [self.history.names[task] for task in self.tasks]
         self.facts = self.history.facts.iloc[self.tasks].reset_index(drop=True)
-        self.weights = counts[self.tasks]
+        self.weights = counts[self.tasks].astype(float)
 
     def draw(self, task: int, rng: np.random.Generator) -> tuple[Pick, Pick]:
         history, task = self.history, self.tasks[task]

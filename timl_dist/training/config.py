@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, Field, ValidationError, model_validator
 from upath import UPath
 
 from timl_dist.data.files import Location
@@ -56,8 +56,6 @@ class TrainConfig(Record):
 
 
 class Config(Record):
-    model_config = ConfigDict(allow_inf_nan=False)
-
     method: Method = "timl"
     model: ModelConfig = ModelConfig()
     learner: LearnerConfig = LearnerConfig()
@@ -105,7 +103,7 @@ def _keys(config: type[BaseModel]) -> Iterator[str]:
 
 def flatten(nested: Mapping[str, Any]) -> Settings:
     """Takes sections, dotted keys, or a mix of both."""
-    flat = {}
+    flat: Settings = {}
     for key, value in nested.items():
         if isinstance(value, Mapping) and "." not in str(key):
             flat |= {f"{key}.{name}": entry for name, entry in value.items()}

@@ -58,7 +58,8 @@ def _for_store(store: Store) -> Settings:
     if schema.target:
         return settings | {
             "model.hidden": [64, 64],
-            "train.steps": 600,
+            "augment.noise": 0.8,  # a few years of weather are easily memorised
+            "train.steps": 400,
             "validation.every": 50,
             "forget.threshold": float(f"{REGRESSION_THRESHOLD_SPREADS * store.index['target'].std(ddof=0):.4g}"),
         }

@@ -55,9 +55,12 @@ class State:
         gradient *= self.train.clip_norm / max(norm, self.train.clip_norm)
         mean, variance = self.moments
         adamw(
-            *([tensor] for tensor in (self.params, gradient, mean, variance)),
-            [],
-            [self.updates],
+            params=[self.params],
+            grads=[gradient],
+            exp_avgs=[mean],
+            exp_avg_sqs=[variance],
+            max_exp_avg_sqs=[],
+            state_steps=[self.updates],
             fused=True,
             amsgrad=False,
             beta1=0.9,

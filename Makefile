@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: setup demo test lint bench
+
+setup: .venv/installed
+
+# Only the tests and the benchmark need learn2learn, so a machine that cannot build it still gets the demo.
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	-infra/install-learn2learn.sh $(BIN)/python
+	touch $@
+
+demo: setup
+	$(BIN)/timl demo
+
+test: setup
+	infra/install-learn2learn.sh $(BIN)/python
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: setup
+	infra/install-learn2learn.sh $(BIN)/python
+	$(BIN)/python benchmarks/speed.py

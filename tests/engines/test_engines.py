@@ -1,0 +1,84 @@
+import pytest
+import torch
+
+from timl_dist.engines.engine import build_engine
+from timl_dist.learners.config import Blueprint, LearnerConfig
+from timl_dist.learners.episode import Batch, Episode
+from timl_dist.learners.gradient import Learner
+from timl_dist.models.config import Inputs, ModelConfig
+
+ENGINES = ["batched", "serial", "learn2learn"]
+
+
+def problem(backbone, objective="binary", dtype=torch.float64, width=12, episodes=3, **learner_settings):
+    """Random parameters, the FiLM heads among them, and a block with dropout on and some rows padded."""
+    torch.manual_seed(0)
+    inputs, model = Inputs((5, 3), 2), ModelConfig(backbone, hidden=(width, width), recurrent=width)
+    learner = Learner(Blueprint(objective, inputs, 4, model, LearnerConfig(inner_lr=0.05, **learner_settings)))
+    flat = learner.initial().to(dtype)
+
+    def keep(rows, units):
+        return 1.25 * (torch.rand(episodes, rows, units) > 0.2).to(dtype)
+
+    def batch(rows):
+        weight = (torch.arange(rows) < rows - torch.arange(episodes)[:, None] % 3).to(dtype)
+        x, y = torch.randn(episodes, rows, inputs.width, dtype=dtype), torch.rand(episodes, rows, dtype=dtype).round()
+        return Batch(x, y, weight / weight.sum(1, keepdim=True), keep(rows, sum(learner.backbone.dropped)))
+
+    block = Episode(torch.randn(episodes, 1, 4, dtype=dtype), keep(1, 224), batch(20), batch(8))
+    return learner, flat + 0.05 * torch.randn_like(flat), block
+
+
+def relative_error(value, reference):
+    return float((value - reference).norm() / reference.norm())
+
+
+@pytest.mark.parametrize("inner_steps", [1, 3])
+@pytest.mark.parametrize("objective", ["binary", "regression"])
+@pytest.mark.parametrize("backbone", ["mlp", "lstm"])
+def test_engines_agree_and_match_central_differences(backbone, objective, inner_steps):
+    learner, flat, block = problem(backbone, objective, inner_steps=inner_steps)
+    results = {name: build_engine(name, learner).meta_gradient(flat, block) for name in ENGINES}
+    oracle = results["learn2learn"]
+    for result in results.values():
+        assert all(relative_error(*pair) < 1e-9 for pair in zip(result, oracle, strict=True))
+        assert all(gradient.norm() > 1e-8 for gradient in learner.named(result[0]).values())
+
+    def loss(flat):
+        return build_engine("serial", learner).meta_gradient(flat, block)[1].sum()
+
+    for direction in torch.nn.functional.normalize(torch.randn(5, len(flat), dtype=flat.dtype)):
+        difference = (loss(flat + 1e-4 * direction) - loss(flat - 1e-4 * direction)) / 2e-4
+        assert all(relative_error(result[0] @ direction, difference) < 1e-6 for result in results.values())
+
+
+@pytest.mark.parametrize("settings", [{"film": "none"}, {"film": "none", "append_metadata": True}])
+def test_engines_agree_on_the_ablations(settings):
+    learner, flat, block = problem("lstm", **settings)
+    batched, oracle = (build_engine(name, learner).meta_gradient(flat, block)[0] for name in ENGINES[::2])
+    assert relative_error(batched, oracle) < 1e-9
+
+
+@pytest.mark.parametrize("name", ENGINES)
+def test_outputs_are_those_that_training_sees(name):
+    learner, flat, block = problem("lstm", inner_steps=2)
+    expected = build_engine("learn2learn", learner).meta_gradient(flat, block)[2]
+    torch.testing.assert_close(build_engine(name, learner).outputs(flat, block, 2), expected)
+
+
+def test_the_compiled_path_gives_the_oracles_gradient():
+    learner, flat, block = problem("lstm", dtype=torch.float32, width=64, episodes=8)
+    engine = build_engine("batched", learner, compile=True)
+    oracle = build_engine("learn2learn", learner).meta_gradient(flat, block)
+    first, again = engine.meta_gradient(flat, block), engine.meta_gradient(flat, block)
+    assert all(relative_error(*pair) < 1e-4 for pair in zip(first, oracle, strict=True))
+    assert torch.equal(first[0], again[0])
+
+
+def test_film_starts_at_the_identity():
+    learner, _, block = problem("mlp")
+    plain = problem("mlp", film="none")[0]
+    with_film, without = (
+        build_engine("serial", one).outputs(one.initial().double(), block, 1) for one in (learner, plain)
+    )
+    torch.testing.assert_close(with_film, without)

@@ -1,0 +1,63 @@
+from pathlib import Path
+
+import pytest
+
+from timl_dist import InputError
+from timl_dist.learners.gradient import Learner
+from timl_dist.training.config import parse_assignments, read_settings
+from timl_dist.training.defaults import resolve
+from timl_dist.training.plan import make_plan
+
+
+@pytest.mark.parametrize(
+    ("assignment", "message"),
+    [
+        ("train.step=5", "no setting 'train.step'. Did you mean 'train.steps'"),
+        ("train.steps=many", "train.steps cannot be 'many'"),
+        ("train.steps=0", "train.steps cannot be 0"),
+        ("train.lr=.inf", "train.lr cannot be inf"),
+        ("model.dropout=1", "model.dropout must be"),
+        ("model.backbone=gru", "'mlp' or 'lstm'"),
+        ("train.shards=33", "train.episodes_per_step, 32"),
+        ("metadata.fields=[regoin]", "Did you mean 'region'"),
+        ("tasks.shots=500", "no task to train on.*504 samples"),
+        ("steps", "KEY=VALUE"),
+    ],
+)
+def test_a_wrong_setting_is_named(crop_store, assignment, message):
+    with pytest.raises(InputError, match=message):
+        make_plan(crop_store, resolve(crop_store, parse_assignments([assignment])))
+
+
+def test_a_resolved_config_resolves_to_itself(yield_store):
+    config = resolve(yield_store, parse_assignments(["method=no-encoder", "train.lr=1e-4"]))
+    Path("config.yaml").write_text(config.to_yaml())
+    assert resolve(yield_store, read_settings("config.yaml")) == config
+    assert config.train.lr == 0.0001
+    assert config.forget.threshold == pytest.approx(0.35 * yield_store.index["target"].std(), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("method", "encoder", "appended", "forgets"),
+    [
+        ("timl", True, False, True),
+        ("maml", False, False, False),
+        ("no-forgetfulness", True, False, False),
+        ("no-encoder", False, True, True),
+        ("no-metadata", False, False, True),
+    ],
+)
+def test_methods_are_the_papers(crop_store, method, encoder, appended, forgets):
+    plan = make_plan(crop_store, resolve(crop_store, {"method": method}))
+    learner = Learner(plan.spec.blueprint)
+    assert (learner.encoder is not None, learner.appended > 0, plan.config.forget.enabled) == (
+        encoder,
+        appended,
+        forgets,
+    )
+
+
+def test_only_a_long_run_with_a_compiler_compiles(crop_store, monkeypatch):
+    assert [resolve(crop_store, {"train.steps": steps}).train.compile for steps in (50, 50_000)] == [False, True]
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    assert resolve(crop_store, {"train.steps": 50_000}).train.compile is False

@@ -41,6 +41,7 @@ AS_SAVED = {
     "quotes": csv(WIDE.assign(remark='two\nlines, "quoted"'), quoting=1),
     "NA for a gap": csv(WIDE, na_rep="NA"),
     "-9999 for a gap": csv(WIDE, na_rep="-9999"),
+    "accents as separate characters": csv(WIDE).replace("é", "e\u0301"),
     "another order": csv(WIDE.iloc[::-1, ::-1]),
 }
 
@@ -102,7 +103,7 @@ def test_random_tables_come_back_from_a_store(data):
     rows = data.draw(st.integers(1, 12))
     number = st.floats(-1e3, 1e3, width=32)
     values = data.draw(st.lists(st.tuples(number, number | st.just(np.nan), number), min_size=rows, max_size=rows))
-    label = st.sampled_from(["007", "NA", "3", "Maïs", "null", 'a,"b"', "=1+1", "3.0"])
+    label = st.sampled_from(["007", "NA", "3", "Maïs", "null", 'a,"b"', "=1+1"])
     table = pd.DataFrame(values, columns=["b1", "b2", "size"]).assign(id=[f"{n:03}" for n in range(rows)])
     table["crop"] = data.draw(st.lists(label, min_size=rows, max_size=rows))
     with tempfile.TemporaryDirectory() as folder:
@@ -131,6 +132,16 @@ def test_one_place_in_two_regions_is_reported(tmp_path):
 def test_a_join_gives_what_pandas_merge_does(tmp_path, yield_store):
     merged = imported(tables.yields().query("year < 2013"), tmp_path, tables.YIELD_COLUMNS)
     assert merged.manifest.fingerprint == yield_store.manifest.fingerprint
+
+
+def test_a_code_is_joined_though_a_spreadsheet_respelled_it(tmp_path):
+    Path("places.csv").write_text("code,region\n01015,Coast\nAb,Hills\n7,Plain\n")
+    table = pd.DataFrame({"code": ["1015", "AB", "7.0", "8"], "crop": list("abcd"), "size": 1})
+    store = imported(
+        table, tmp_path, timl.Columns(label="crop", features=["size"], groups=["region"]), join="places.csv"
+    )
+    assert list(store.index.sort_values("label")["group_0"][:3]) == ["Coast", "Hills", "Plain"]
+    assert store.manifest.report.notes == {"have no region": 1}
 
 
 def test_a_wildcard_never_takes_in_the_target(tmp_path):

@@ -95,8 +95,10 @@ def test_adapting_leaves_the_model_as_it_was_and_memory_flat(classifier):
         for _ in range(count):
             classifier.adapt(LABELLED, positive="cotton")
         gc.collect()
-        sizes.append(psutil.Process().memory_info().rss)
-    assert sizes[1] - sizes[0] < 5 * 2**20
+        sizes.append((psutil.Process().memory_info().rss, sum(type(o) is torch.Tensor for o in gc.get_objects())))
+    grown_bytes, more_tensors = np.subtract(sizes[1], sizes[0])
+    assert more_tensors <= 0
+    assert grown_bytes < 16 * 2**20  # the allocators alone move it by a few MB either way
     assert classifier.saved.weights_sha256 == digest
     assert torch.equal(classifier._flat, flat)
     assert torch.equal(classifier._learner.initial(), state)

@@ -56,6 +56,10 @@ def test_the_model_remembers_what_was_joined(regressor):
     )
 
 
+def test_a_task_is_found_in_any_letter_case(adapted):
+    assert_same(adapted.predict(PRESENT.assign(county=PRESENT["county"].str.upper())), adapted.predict(PRESENT))
+
+
 def test_a_saved_one_forecasts_the_same(adapted):
     adapted.save("model")
     assert_same(timl.load("model").predict(PRESENT), adapted.predict(PRESENT))

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
 import numpy as np
@@ -22,15 +22,25 @@ COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
 
 
 def text(column: pd.Series) -> pd.Series:
-    """Trimmed text. Only an empty cell is missing, so "NA" and "007" stay what they are."""
-    if column.dtype != "str":
-        # pandas holds whole numbers as floats once one of them is missing.
-        column = column.astype(object).map(
-            lambda v: int(v) if isinstance(v, float) and v.is_integer() else str(v), "ignore"
-        )
-        column = column.astype("str").str.removesuffix(".0") if column.dtype == float else column.astype("str")
-    column = column.str.strip()
-    return column.where(column != "")
+    """Trimmed text. Only an empty cell is missing, so "NA" and "007" stay what they are.
+
+    "3.0" becomes "3", since pandas and spreadsheets write whole numbers either way.
+    """
+    cells = pc.utf8_trim_whitespace(pc.utf8_normalize(pa.array(column.astype("str")), "NFC"))
+    cells = pc.replace_substring_regex(cells, r"^(-?\d+)\.0$", r"\1")
+    return pd.Series(pd.array(pc.if_else(pc.equal(cells, ""), None, cells), "str"), column.index)
+
+
+def positions(names: Iterable[object], among: Iterable[str]) -> NDArray[np.intp]:
+    """Where each name stands, or -1. Failing an exact match, letter case and a code's leading zeros may differ."""
+    exact = {name: position for position, name in enumerate(among)}
+    loose = {_loosely(name): position for name, position in exact.items()}
+    code, distinct = pd.factorize(pd.Series(names))
+    return np.array([*(exact.get(name, loose.get(_loosely(name), -1)) for name in distinct), -1], np.intp)[code]
+
+
+def _loosely(name: str) -> str:
+    return name.lstrip("0") if name.isdigit() else name.casefold()
 
 
 def numbers(frame: pd.DataFrame, spelling: Spelling) -> NDArray[np.float64]:
@@ -109,7 +119,7 @@ def time_order(time: str) -> tuple[float, str]:
     return (0.0, time) if re.match(r"\d{4}-", time) else (float(time), "")
 
 
-def check_case(labels: Sequence[str], column: str) -> None:
+def check_case(labels: Iterable[str], column: str) -> None:
     """Refuses labels that differ only in letter case, which would quietly split one class in two."""
     first: dict[str, str] = {}
     for label in labels:

@@ -62,9 +62,13 @@ def join(frame: pd.DataFrame, lookup: Lookup | None) -> pd.DataFrame:
     """Adds the lookup's columns that the frame lacks."""
     if lookup is None or not set(lookup.keys) <= set(frame.columns):
         return frame
-    table = pd.DataFrame(lookup.columns).set_index(list(lookup.keys))
-    keys = pd.DataFrame({key: cells.text(frame[key]).array for key in lookup.keys}).set_index(list(lookup.keys))
-    added = table.drop(columns=frame.columns, errors="ignore").reindex(keys.index)
+    table = pd.DataFrame(lookup.columns)
+    # A row's place in the lookup, with each key replaced by its position among that key's values.
+    theirs, ours = (
+        pd.MultiIndex.from_arrays([cells.positions(cells.text(side[key]), table[key].unique()) for key in lookup.keys])
+        for side in (table, frame)
+    )
+    added = table.drop(columns=frame.columns, errors="ignore").reindex(theirs.get_indexer(ours))
     return pd.concat([frame, added.set_axis(frame.index)], axis=1)
 
 

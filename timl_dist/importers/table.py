@@ -144,8 +144,9 @@ def _arrange(parts: list[Partition], schema: Schema) -> tuple[pd.DataFrame, list
             left_out[reason] = count
         kept &= ~marked
     require(kept.any(), f"no sample is usable: {', '.join(f'{n:,} have {why}' for why, n in left_out.items())}.")
-    if schema.label:
-        cells.check_case(list(index["label"].dropna().unique()), schema.label)
+    for role, name in schema.text_roles.items():
+        if role != "id":
+            cells.check_case(index[role].dropna().unique(), name)
     order = np.flatnonzero(kept)[store_order(index[kept], schema)]
     row = np.full(len(index), -1)
     row[order] = np.arange(len(order))

@@ -85,16 +85,12 @@ class Classifier(Model):
         y = (support.index["label"] == name).to_numpy(np.float32)
         weight = np.where(y, 0.5 / y.sum(), 0.5 / (1 - y).sum()).astype(np.float32)  # balanced, as in training
         x = tensor(self.spec.preparation(support.values))
-        config, context = self._learner.config, self._context(pd.DataFrame([self._facts_of(name) | facts]))
+        config, context = self._learner.config, self._context(pd.DataFrame([{"label": name} | facts]))
         descend = partial(autograd_descent, lr=config.inner_lr, steps=config.adapt_steps)
         weights = self._learner.adapt(
             self._params.backbone, context, Batch(x, tensor(y), tensor(weight), x[:, :0]), descend
         )
         return {key: value.numpy() for key, value in weights.items()}
-
-    def _facts_of(self, label: Label) -> Facts:
-        """The class as training knew it, whatever its letter case."""
-        return {"label": _spelled_as_in(list(self.spec.classes), label)}
 
     def predict(
         self,
@@ -115,7 +111,7 @@ class Classifier(Model):
         logits = np.empty((len(reading.samples), len(adaptation.classes)))
         for number, label in enumerate(adaptation.classes):
             weights = {key: tensor(value) for key, value in under(str(number), self.saved.adapted).items()}
-            class_facts = facts.assign(**(self._facts_of(label) | adaptation.facts))
+            class_facts = facts.assign(**({"label": _as_text(label)} | adaptation.facts))
             logits[:, [number]] = self._outputs(weights or self._params.backbone, class_facts, reading.samples.values)
         logits[~reading.has_values] = np.nan
         return reading.identified(["id"], _decide(logits, adaptation))
@@ -141,12 +137,12 @@ def _as_label(value: object, text: str) -> Label:
     return value if isinstance(value, bool | int | float) else text
 
 
-def _spelled_as_in(names: list[str], label: Label) -> str:
-    text = cells.text(pd.Series([label], dtype=object)).fillna("")[0]
-    return text if text in names else next((name for name in names if name.casefold() == text.casefold()), text)
+def _as_text(label: Label) -> str:
+    return str(cells.text(pd.Series([str(label)])).fillna("")[0])
 
 
 def _find(label: Label, names: list[str], where: str) -> str:
-    name = _spelled_as_in(names, label)
-    require(name in names, f"The class {name!r} is not {where}. {suggestion(name, names)}")
-    return name
+    name = _as_text(label)
+    (position,) = cells.positions([name], names)
+    require(position >= 0, f"The class {name!r} is not {where}. {suggestion(name, names)}")
+    return names[position]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from timl_dist.data import cells
 from timl_dist.data.csv_file import Spelling
 from timl_dist.data.frames import Rows, Samples, Values
 from timl_dist.data.preparation import MAX_RANGES_OUTSIDE, TargetScale
@@ -53,6 +54,7 @@ class Regressor(Model):
         )
         require(len(support), f"No row has values and all of {', '.join(reading.headers[role] for role in needed)}.")
         self._check_years(support.index)
+        cells.check_case(support.index["task"].unique(), reading.headers["task"])
         y = self._scale.standardise(support.index)
         require(
             np.abs(y).max() < 5 * MAX_RANGES_OUTSIDE,
@@ -117,7 +119,7 @@ class Regressor(Model):
         if not self.saved.adapted:
             return []
         index = reading.samples.index
-        tasks = pd.Index(self._history.names).get_indexer(index["task"])
+        tasks = cells.positions(index["task"], self._history.names)
         years = index["year"].to_numpy() if self._year else np.zeros(len(index))
         keys = pd.DataFrame({"task": tasks, "year": years})[tasks >= 0]
         return [

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from timl_dist.data import geography
+from timl_dist.data import cells, geography
 from timl_dist.data.frames import Rows, Samples, Values
 from timl_dist.data.schema import Record, Schema, fold
 from timl_dist.data.store import Store
@@ -53,8 +53,8 @@ class Field(Record):
         encoded = np.zeros((len(facts), self.width), np.float32)
         if self.kind == "category":
             # An unknown category has the position -1, which is the last entry.
-            known = pd.Index(self.categories, dtype=object)
-            encoded[np.arange(len(facts)), known.get_indexer(facts[self.role]) if self.role in facts else -1] = 1
+            position = cells.positions(facts[self.role], self.categories) if self.role in facts else -1
+            encoded[np.arange(len(facts)), position] = 1
         else:
             values = (_numbers(self.role, facts) - self.centre) / self.spread
             encoded[:, :-1] = np.nan_to_num(values).clip(-CLIP_SPREADS, CLIP_SPREADS)

@@ -1,0 +1,81 @@
+"""Runs the demo, then every `sh` and `python` example of the README and the manual."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests import tables
+from tests.running import command
+from timl_dist.training.config import Config
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLE = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def run(language, code, folder):
+    words = ["bash", "-euc", code] if language == "sh" else [sys.executable, "-c", code]
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(words, cwd=folder, env=os.environ | {"PATH": path}, capture_output=True, text=True)
+    assert done.returncode == 0, f"{code}\n{done.stderr}"
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    done = command("demo", cwd=folder)
+    assert done.returncode == 0, done.stderr
+    return folder, done.stdout
+
+
+@pytest.fixture(scope="module")
+def folder(demo):
+    """With the files that the examples name, and what the README's commands make of them."""
+    folder = demo[0]
+    for name in ("simulated-seasons.csv", "labels.csv", "fields.csv"):
+        shutil.copy(folder / "timl-demo" / name, folder / name.removeprefix("simulated-"))
+    yields = tables.yields().drop(columns=["state", "lat", "lon"])
+    for name, table in {
+        "dated": tables.long_form(tables.crops()),
+        "counties": tables.counties(),
+        "history": yields.query("year < 2013"),
+        "this-year": yields.query("year == 2013").drop(columns="yield"),
+    }.items():
+        table.to_csv(folder / f"{name}.csv", index=False)
+    for example in EXAMPLE.findall(PAGES[0].read_text()):
+        run(*example, folder)
+    return folder
+
+
+def test_the_demo_says_it_is_simulated_beats_a_forest_and_suggests_commands_that_work(demo):
+    folder, output = demo
+    assert "simulated" in output
+    ours, forest, _ = map(float, re.search(r"^mean(.*)", output, re.MULTILINE)[1].split())
+    assert ours > forest
+    run("sh", "\n".join(re.findall(r"^  (timl .*)", output, re.MULTILINE)), folder)
+    assert (folder / "timl-demo/scores.csv").exists()
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES[1:] if EXAMPLE.search(page.read_text())], ids=lambda page: page.name
+)
+def test_examples_run(page, folder):
+    for example in EXAMPLE.findall(page.read_text()):
+        run(*example, folder)
+
+
+def test_the_manual_lists_exactly_the_settings_that_exist():
+    assert set(re.findall(r"^\| `([\w.]+)`", (ROOT / "docs/settings.md").read_text(), re.MULTILINE)) == set(
+        Config().settings
+    )
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"

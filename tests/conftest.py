@@ -62,3 +62,8 @@ def classifier(crop_run):
 @pytest.fixture(scope="session")
 def regressor(yield_run):
     return timl.load(yield_run)
+
+
+@pytest.fixture(scope="session")
+def clustered_store(tmp_path_factory):
+    return tables.clustered(tmp_path_factory.mktemp("clustered"))

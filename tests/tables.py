@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 
 import timl_dist as timl
 
@@ -64,3 +65,27 @@ def imported(table, folder, columns=CROP_COLUMNS, name="table", **options):
 
 def all_values(store):
     return store.read(np.arange(len(store)))
+
+
+def stripes(folder, groups, classes, images, seed=0):
+    """Writes noisy pictures of a pattern for each class, and returns their pixels by path."""
+    rng, pixels = np.random.default_rng(seed), {}
+    for group, label in np.ndindex(groups, classes):
+        (folder / f"g{group}/c{label}").mkdir(parents=True)
+        pattern = np.sin((0.5 + label // 2) * np.indices((8, 8))[label % 2])
+        for number in range(images):
+            path = f"g{group}/c{label}/{number}.png"
+            pixels[path] = (128 + 80 * pattern + rng.normal(0, 15, (8, 8))).clip(0, 255).astype(np.uint8)
+            Image.fromarray(pixels[path]).save(folder / path)
+    return pixels
+
+
+def clustered(folder, clusters=8, classes=5):
+    """A store of arrays whose class "3-1" is in the cluster "3"."""
+    rng, names = np.random.default_rng(0), [f"{a}-{b}" for a, b in np.ndindex(clusters, classes)]
+    (folder / "edges").write_text(
+        "".join(f"{name[:-2]} {name}\nhalf{int(name[:-2]) % 2} {name[:-2]}\n" for name in names)
+    )
+    centres = 2 * rng.normal(size=(clusters, 1, 4)) + 0.4 * rng.normal(size=(clusters, classes, 4))
+    x = centres.reshape(-1, 4).repeat(12, 0) + rng.normal(0, 0.3, (12 * len(names), 4))
+    return timl.import_arrays(timl.Arrays(x, np.repeat(names, 12)), folder / "store", hierarchy=folder / "edges")

@@ -7,15 +7,39 @@ from timl_dist.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from timl_dist.api import load, train
+    from timl_dist.data.arrays import Arrays
     from timl_dist.data.csv_file import Spelling
+    from timl_dist.evaluation.experiment import evaluate, experiment
+    from timl_dist.importers.arrays import import_arrays
     from timl_dist.importers.columns import Columns
+    from timl_dist.importers.images import Clustered, import_images
     from timl_dist.importers.table import import_table
 
-__all__ = ["Columns", "InputError", "RunError", "Spelling", "import_table", "load", "train"]
+__all__ = [
+    "Arrays",
+    "Clustered",
+    "Columns",
+    "InputError",
+    "RunError",
+    "Spelling",
+    "evaluate",
+    "experiment",
+    "import_arrays",
+    "import_images",
+    "import_table",
+    "load",
+    "train",
+]
 
 _MODULE_OF = {
+    "Arrays": "data.arrays",
+    "Clustered": "importers.images",
     "Columns": "importers.columns",
     "Spelling": "data.csv_file",
+    "evaluate": "evaluation.experiment",
+    "experiment": "evaluation.experiment",
+    "import_arrays": "importers.arrays",
+    "import_images": "importers.images",
     "import_table": "importers.table",
     "load": "api",
     "train": "api",

@@ -8,10 +8,11 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from timl_dist.data.files import Location
+from timl_dist.data.files import Location, is_mlflow_uri
 from timl_dist.errors import require
-from timl_dist.inference.loading import load_model
+from timl_dist.inference.loading import open_model
 from timl_dist.inference.model import Model
+from timl_dist.inference.saved import Saved
 from timl_dist.training.config import flatten, read_settings
 from timl_dist.training.events import Event
 from timl_dist.training.pool import LocalPool, Pool
@@ -27,13 +28,15 @@ def train(
     workers: int = 0,
     address: str | None = None,
     seed: int | None = None,
+    tags: Mapping[str, str] | None = None,
     on_event: Callable[[Event], None] | None = None,
     started_s: float | None = None,
 ) -> Result:
     """Meta-trains on a store into the folder `out`, or resumes the run that is there.
 
     `config` is a YAML file, and `settings`, such as `{"train.steps": 500}`, override it. With no `workers` the run
-    stays in this process. Otherwise they are actors on a private Ray, or on the cluster at `address`. `started_s` is
+    stays in this process. Otherwise they are actors on a private Ray, or on the cluster at `address`. `tags` go on the
+    MLflow run. `started_s` is
     the `time.perf_counter` reading that start-up is counted from.
     """
     from timl_dist.tracking.recorder import recording
@@ -42,7 +45,7 @@ def train(
     given = (read_settings(config) if config else {}) | flatten(settings or {})
     run = Run(store, out, given if seed is None else given | {"train.seed": seed})
     pool = _pool(run, workers, address)
-    with pool as ready, run.opened(), recording(run) as record:
+    with pool as ready, run.opened(), recording(run, tags or {}) as record:
         for event in run.train(ready):
             record(event)
             if on_event:
@@ -65,11 +68,19 @@ def _pool(run: Run, workers: int, address: str | None) -> AbstractContextManager
     return ray_pool(workers, train.threads, address)
 
 
-def load(model: Location) -> Model:
-    """Opens a run folder, a model folder, or an MLflow URI such as `runs:/<id>/model`."""
-    if not str(model).startswith(("runs:/", "models:/", "mlflow-artifacts:/")):
-        return load_model(model)
+def load(model: Location, trust_code: bool = False) -> Model:
+    """Opens a run folder, a model folder, or an MLflow URI such as `runs:/<id>/model`.
+
+    A model that was made by a user's factory holds that code, and loading runs it. `trust_code` allows that.
+    """
+    return open_model(fetch(model), trust_code)
+
+
+def fetch(model: Location) -> Saved:
+    """A model's contents, without running anything."""
+    if not is_mlflow_uri(model):
+        return Saved.read(model)
     from timl_dist.tracking.client import downloaded
 
     with downloaded(str(model)) as folder:
-        return load_model(folder)
+        return Saved.read(folder)

@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from timl_dist.engines.engine import build_engine
+from timl_dist.learners.build import build_learner
 from timl_dist.learners.config import Blueprint, LearnerConfig
 from timl_dist.learners.episode import Batch, Episode
-from timl_dist.learners.gradient import Learner
 from timl_dist.models.config import Inputs, ModelConfig
 
 ENGINES = ["batched", "serial", "learn2learn"]
@@ -14,7 +14,7 @@ def problem(backbone, objective="binary", dtype=torch.float64, width=12, episode
     """Random parameters, the FiLM heads among them, and a block with dropout on and some rows padded."""
     torch.manual_seed(0)
     inputs, model = Inputs((5, 3), 2), ModelConfig(backbone, hidden=(width, width), recurrent=width)
-    learner = Learner(Blueprint(objective, inputs, 4, model, LearnerConfig(inner_lr=0.05, **learner_settings)))
+    learner = build_learner(Blueprint(objective, inputs, 4, model, LearnerConfig(inner_lr=0.05, **learner_settings)))
     flat = learner.initial().to(dtype)
 
     def keep(rows, units):
@@ -52,11 +52,33 @@ def test_engines_agree_and_match_central_differences(backbone, objective, inner_
         assert all(relative_error(result[0] @ direction, difference) < 1e-6 for result in results.values())
 
 
-@pytest.mark.parametrize("settings", [{"film": "none"}, {"film": "none", "append_metadata": True}])
-def test_engines_agree_on_the_ablations(settings):
-    learner, flat, block = problem("lstm", **settings)
-    batched, oracle = (build_engine(name, learner).meta_gradient(flat, block)[0] for name in ENGINES[::2])
-    assert relative_error(batched, oracle) < 1e-9
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"film": "none"},
+        {"film": "none", "append_metadata": True},
+        {"film": "support"},
+        {"adapts": "head"},
+        {"order": 1},
+        {"kind": "prototype"},
+    ],
+)
+def test_engines_agree_on_every_other_method(settings):
+    learner, flat, block = problem("lstm", inner_steps=2, **settings)
+    *others, oracle = (build_engine(name, learner).meta_gradient(flat, block)[0] for name in ENGINES)
+    assert all(relative_error(gradient, oracle) < 1e-9 for gradient in others)
+
+
+def test_first_order_is_the_gradient_at_the_adapted_weights():
+    learner, flat, block = problem("mlp", episodes=1, film="none", order=1)
+
+    def gradient_on(batch, at):
+        return build_engine("serial", problem("mlp", film="none", inner_steps=0)[0]).meta_gradient(
+            at, block._replace(query=batch)
+        )[0]
+
+    expected = gradient_on(block.query, flat - 0.05 * gradient_on(block.support, flat))
+    assert relative_error(build_engine("batched", learner).meta_gradient(flat, block)[0], expected) < 1e-9
 
 
 @pytest.mark.parametrize("name", ENGINES)

@@ -6,12 +6,15 @@ from sklearn.metrics.pairwise import haversine_distances
 from tests import tables
 from timl_dist.tasks.classes import ClassTasks
 from timl_dist.tasks.config import TaskConfig
+from timl_dist.tasks.relations import ClassGroups
 from timl_dist.training.defaults import resolve
 from timl_dist.training.plan import make_plan
 
 
 def tasks_of(store, **settings):
-    return ClassTasks(store.index, np.arange(len(store)), store.schema, TaskConfig(**settings))
+    return ClassTasks(
+        store.index, np.arange(len(store)), store.schema, config := TaskConfig(**settings), ClassGroups(store, config)
+    )
 
 
 def rows_of(tasks):

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,15 +17,40 @@ def rng():
     return np.random.default_rng(0)
 
 
+def tasks_with(weights, clusters=None):
+    return SimpleNamespace(
+        weights=np.array(weights, float), facts=pd.DataFrame({"cluster": clusters}, range(len(weights)))
+    )
+
+
+def test_diverse_steps_span_every_cluster_and_keep_the_weights():
+    tasks, spans = tasks_with([1, 3] * 8, list("aabbccdd") * 2), {}
+    for kind in ("diverse", "random"):
+        drawn = np.array([Sampler(tasks, kind, 0, 4, 1).draw(step, np.arange(16))[0].tasks for step in range(600)])
+        spans[kind] = np.mean([len(set(step % 8 // 2)) for step in drawn])
+        assert (drawn % 2).mean() == pytest.approx(0.75, abs=0.03)
+    assert spans == {"diverse": 4, "random": pytest.approx(4 * (1 - 0.75**4), abs=0.1)}
+
+
+def test_a_class_stands_for_each_of_its_groups_in_equal_parts():
+    groups = {"rye": ("cereal",), "soy": ("legume", "oilseed"), "oats": ("cereal",), "tea": ("drink",)}
+    metadata = Metadata.fit(["class_group"], pd.DataFrame(), ["rye", "soy"], groups)
+    encoded = metadata.encode(pd.DataFrame({"label": ["soy", "Oats", "tea", "new"]}))
+    assert encoded.tolist() == [[0, 0.5, 0.5, 0], [1, 0, 0, 0], [0, 0, 0, 1], [0, 0, 0, 1]]
+
+
 def test_live_tasks_are_drawn_by_weight_and_each_shard_keeps_to_its_run():
-    sampler, live = Sampler(np.array([1.0, 9, 3, 2, 2]), seed=0, episodes=6, shards=2), np.array([0, 2, 3, 4])
+    sampler, live = (
+        Sampler(tasks_with([1, 9, 3, 2, 2]), "stratified", seed=0, episodes=6, shards=2),
+        np.array([0, 2, 3, 4]),
+    )
     first, second = np.hstack([[shard.tasks for shard in sampler.draw(step, live)] for step in range(1000)])
     assert (set(first), set(second)) == ({0, 2}, {3, 4})
     np.testing.assert_allclose(np.bincount([*first, *second]) / 6000, np.array([1, 0, 3, 2, 2]) / 8, atol=0.01)
 
 
 def test_metadata_has_a_trained_encoding_for_what_is_unknown(rng):
-    metadata = Metadata.fit(["label", "position"], pd.DataFrame({"label": ["b", "a"], "lat": 0.0, "lon": [0.0, 180]}))
+    metadata = Metadata.fit(["label", "position"], pd.DataFrame({"lat": 0.0, "lon": [0.0, 180]}), ["b", "a"], {})
     encoded = metadata.encode(pd.DataFrame({"label": ["b", "new"], "lat": [90, np.nan], "lon": 0.0}))
     np.testing.assert_allclose(encoded, [[0, 1, 0, 0, 0, 1, 0], [0, 0, 1, 0, 0, 0, 1]], atol=1e-7)
     blurred = metadata.blur(encoded[[0] * 4000], unknown=0.5, noise=0.1, rng=rng)

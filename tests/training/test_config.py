@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from timl_dist import InputError
-from timl_dist.learners.gradient import Learner
+from timl_dist.learners.build import build_learner
 from timl_dist.training.config import parse_assignments, read_settings
 from timl_dist.training.defaults import resolve
 from timl_dist.training.plan import make_plan
@@ -14,10 +14,10 @@ from timl_dist.training.plan import make_plan
     [
         ("train.step=5", "no setting 'train.step'. Did you mean 'train.steps'"),
         ("train.steps=many", "train.steps cannot be 'many'"),
-        ("train.steps=0", "train.steps cannot be 0"),
+        ("train.steps=-1", "train.steps cannot be -1"),
         ("train.lr=.inf", "train.lr cannot be inf"),
         ("model.dropout=1", "model.dropout must be"),
-        ("model.backbone=gru", "'mlp' or 'lstm'"),
+        ("model.backbone=gru", "'mlp', 'lstm'"),
         ("train.shards=33", "train.episodes_per_step, 32"),
         ("metadata.fields=[regoin]", "Did you mean 'region'"),
         ("tasks.shots=500", "no task to train on.*504 samples"),
@@ -49,7 +49,7 @@ def test_a_resolved_config_resolves_to_itself(yield_store):
 )
 def test_methods_are_the_papers(crop_store, method, encoder, appended, forgets):
     plan = make_plan(crop_store, resolve(crop_store, {"method": method}))
-    learner = Learner(plan.spec.blueprint)
+    learner = build_learner(plan.spec.blueprint)
     assert (learner.encoder is not None, learner.appended > 0, plan.config.forget.enabled) == (
         encoder,
         appended,

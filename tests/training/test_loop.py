@@ -27,7 +27,7 @@ FORGETFUL = {"forget.window": 2, "forget.threshold": 0.6, "train.steps": 40, "tr
 def test_any_number_of_workers_gives_the_mean_over_episodes(crop_store):
     run = Run(crop_store.location, "run", SMALL | {"train.shards": 7, "train.episodes_per_step": 24, "train.block": 2})
     worker, params = Worker(run.plan), run.state.params
-    shards = Sampler(run.plan.tasks.weights, 0, 24, 7).draw(0, run.state.ledger.live)
+    shards = Sampler(run.plan.tasks, "stratified", 0, 24, 7).draw(0, run.state.ledger.live)
     assert {len(shard.tasks) for shard in shards} == {3, 4}
     sums = []
     for workers in (1, 2, 3, 7):

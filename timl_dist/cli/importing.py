@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from timl_dist.cli.inspecting import describe_store, show
-from timl_dist.cli.options import DateFormat, Decimal, Encoding, Json, Overwrite, spelling
+from timl_dist.cli.options import DateFormat, Decimal, Encoding, Hierarchy, Json, Overwrite, spelling
 
 
 def table(
@@ -23,6 +23,7 @@ def table(
     lat: Annotated[str | None, Option(help="Latitude in degrees, unless it has a usual name.")] = None,
     lon: Annotated[str | None, Option(help="Longitude in degrees, unless it has a usual name.")] = None,
     join: Annotated[str | None, Option(help="A CSV file to left-join on the shared column names.")] = None,
+    hierarchy: Hierarchy = None,
     nodata: Annotated[list[float] | None, Option(help="A value that means missing, as -9999 does.")] = None,
     encoding: Encoding = "utf-8",
     decimal: Decimal = None,
@@ -36,6 +37,37 @@ def table(
     columns = Columns(id, label, target, series or (), features or (), time, task, group or (), year, lat, lon)
     written = spelling(encoding, decimal, date_format)
     imported = import_table(
-        source, store, columns, join=join, nodata=nodata or (), spelling=written, overwrite=overwrite
+        source,
+        store,
+        columns,
+        join=join,
+        hierarchy=hierarchy,
+        nodata=nodata or (),
+        spelling=written,
+        overwrite=overwrite,
+    )
+    show(describe_store(imported), json)
+
+
+def images(
+    sources: Annotated[list[str], Argument(help="Folders or zip files, with a folder for each class.")],
+    store: Annotated[str, Argument(help="The Zarr store to write.")],
+    size: Annotated[int | None, Option(help="The side in pixels. By default the images' own, up to 84.")] = None,
+    invert: Annotated[bool, Option("--invert", help="Swap dark and light.")] = False,
+    hierarchy: Hierarchy = None,
+    clusters: Annotated[int | None, Option(help="Keep only this many clusters of the hierarchy.")] = None,
+    classes_per_cluster: Annotated[int, Option(help="With --clusters, how many to keep.")] = 10,
+    images_per_class: Annotated[int, Option(help="With --clusters, how many to keep.")] = 100,
+    cluster_size: Annotated[tuple[int, int], Option(help="The fewest and most classes below a cluster.")] = (15, 25),
+    seed: Annotated[int, Option(min=0, help="With --clusters, fixes what is kept.")] = 0,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Import images. A folder above the classes' folders is their group."""
+    from timl_dist import Clustered, import_images
+
+    kept = None if clusters is None else Clustered(clusters, classes_per_cluster, images_per_class, cluster_size, seed)
+    imported = import_images(
+        sources, store, size=size, invert=invert, hierarchy=hierarchy, clustered=kept, overwrite=overwrite
     )
     show(describe_store(imported), json)

@@ -23,9 +23,10 @@ def inspect(
     """Describe a store, a run or a model."""
     from upath import UPath
 
+    from timl_dist.data.files import is_mlflow_uri
     from timl_dist.data.store import Store
 
-    folder = None if path.partition(":/")[0] in ("runs", "models", "mlflow-artifacts") else UPath(path)
+    folder = None if is_mlflow_uri(path) else UPath(path)
     if folder and (folder / "zarr.json").exists():
         show(describe_store(Store(path)), json)
     else:
@@ -37,6 +38,9 @@ def describe_store(store: "Store") -> dict[str, Any]:
     facts = {"store": store.location, "samples": len(store), **_inputs(schema), "gaps": round(report.gaps, 4)}
     if schema.label:
         facts["classes"] = index["label"].value_counts().to_dict()
+        facts["class_groups"] = sorted(
+            {parent for parent, child in store.manifest.hierarchy if child in facts["classes"]}
+        )
     for role in sorted({"target", "year"} & set(index)):
         facts[role] = {"column": schema.roles[role], "from": index[role].min(), "to": index[role].max()}
     if schema.task:
@@ -65,14 +69,14 @@ def _describe_run(folder: "UPath") -> dict[str, Any]:
 
 
 def describe_model(model: str) -> dict[str, Any]:
-    from timl_dist import load
+    from timl_dist.api import fetch
 
-    saved = load(model).saved
+    saved = fetch(model)
     spec, adaptation = saved.spec, saved.adaptation
     return {
         "predicts": spec.table.label or spec.table.target,
         **_inputs(spec.table),
-        "backbone": spec.blueprint.model.backbone,
+        "backbone": spec.blueprint.model.factory or spec.blueprint.model.backbone,
         "parameters": sum(array.size for array in saved.weights.values()),
         "training_classes": list(spec.classes),
         "adapted_on_samples": adaptation.support_samples,
@@ -84,7 +88,7 @@ def describe_model(model: str) -> dict[str, Any]:
 
 
 def _inputs(schema: "Schema") -> dict[str, Any]:
-    return {"bands": list(schema.bands), "times": list(schema.times), "features": list(schema.features)}
+    return {name: list(getattr(schema, name)) for name in ("shape", "bands", "times", "features")}
 
 
 def show(facts: Mapping[str, Any], json: bool) -> None:

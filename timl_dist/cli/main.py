@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from timl_dist.cli import importing, inspecting, predicting, training
+from timl_dist.cli import evaluating, importing, inspecting, predicting, training
 from timl_dist.errors import InputError, RunError
 
 app = typer.Typer(
@@ -15,8 +15,17 @@ app = typer.Typer(
 )
 imports = typer.Typer(help="Turn files into a store to train on.", no_args_is_help=True)
 imports.command()(importing.table)
+imports.command()(importing.images)
 app.add_typer(imports, name="import")
-for command in (training.demo, inspecting.inspect, training.train, predicting.adapt, predicting.predict):
+for command in (
+    training.demo,
+    inspecting.inspect,
+    training.train,
+    predicting.adapt,
+    predicting.predict,
+    evaluating.evaluate,
+    evaluating.experiment,
+):
     app.command()(command)
 
 

@@ -13,6 +13,14 @@ SPELLING = "How the file is written"
 
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result of this command.")]
+TrustCode = Annotated[bool, Option("--trust-code", help="Allow a model that holds its author's code to run it.")]
+Hierarchy = Annotated[
+    str | None, Option(metavar="FILE", help="Class groups: a CSV file of parent and child, WordNet's edges, or 'fao'.")
+]
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting, such as train.steps=500. Repeatable.")
+]
+Address = Annotated[str | None, Option(help="The Ray cluster to join, in place of a private local one.")]
 ModelArgument = Annotated[str, Argument(metavar="MODEL", help="A run folder, a model folder or an MLflow URI.")]
 Encoding = Annotated[str, Option(help="The text encoding.", rich_help_panel=SPELLING)]
 Decimal = Annotated[

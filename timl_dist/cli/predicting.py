@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from timl_dist.cli.inspecting import describe_model, show
-from timl_dist.cli.options import DateFormat, Decimal, Encoding, Json, ModelArgument, Overwrite, spelling
+from timl_dist.cli.options import DateFormat, Decimal, Encoding, Json, ModelArgument, Overwrite, TrustCode, spelling
 from timl_dist.errors import require
 
 Scale = Annotated[float, Option(help="Multiplies the series, such as 0.0001 for values x 10,000.")]
@@ -16,11 +16,12 @@ Metadata = Annotated[
 
 def adapt(
     model: ModelArgument,
-    labels: Annotated[str, Argument(help="A CSV file of labelled samples, laid out like the imported table.")],
+    labels: Annotated[str, Argument(help="Labelled samples, as a CSV file or images laid out like those imported.")],
     out: Annotated[str, Option(metavar="MODEL2", help="The folder to write the adapted model to.")],
     positive: Annotated[str | None, Option(help="The label to detect. All others are then negative.")] = None,
     metadata: Metadata = None,
     scale: Scale = 1.0,
+    trust_code: TrustCode = False,
     encoding: Encoding = "utf-8",
     decimal: Decimal = None,
     date_format: DateFormat = None,
@@ -31,18 +32,21 @@ def adapt(
     from timl_dist import load
 
     written = spelling(encoding, decimal, date_format)
-    adapted = load(model).adapt(labels, positive=positive, metadata=_by_name(metadata), scale=scale, spelling=written)
+    adapted = load(model, trust_code).adapt(
+        labels, positive=positive, metadata=_by_name(metadata), scale=scale, spelling=written
+    )
     adapted.save(out, overwrite)
     show({"model": out, **describe_model(out)}, json)
 
 
 def predict(
     model: ModelArgument,
-    table: Annotated[str, Argument(help="A CSV file of samples, laid out like the imported table.")],
+    table: Annotated[str, Argument(help="Samples, as a CSV file or images laid out like those imported.")],
     out: Annotated[str, Option(metavar="FILE", help="The CSV file to write.")],
     positive: Annotated[str | None, Option(help="With a model that is not adapted, the class to detect.")] = None,
     metadata: Metadata = None,
     scale: Scale = 1.0,
+    trust_code: TrustCode = False,
     encoding: Encoding = "utf-8",
     decimal: Decimal = None,
     date_format: DateFormat = None,
@@ -56,7 +60,9 @@ def predict(
 
     require(UPath(out).resolve() != UPath(table).resolve(), f"--out would replace the input, {table}.")
     written = spelling(encoding, decimal, date_format)
-    scores = load(model).predict(table, positive=positive, metadata=_by_name(metadata), scale=scale, spelling=written)
+    scores = load(model, trust_code).predict(
+        table, positive=positive, metadata=_by_name(metadata), scale=scale, spelling=written
+    )
     write_csv(out, scores)
     show({"out": out, "samples": len(scores), "without_values": int(scores["prediction"].isna().sum())}, json)
 

@@ -8,18 +8,16 @@ from typing import Annotated
 from typer import Argument, Option
 
 from timl_dist.cli.inspecting import show
-from timl_dist.cli.options import Json
+from timl_dist.cli.options import Address, Assignments, Json
 
 
 def train(
     store: Annotated[str, Argument(help="A store from `timl import`.")],
     out: Annotated[str, Option(metavar="RUN", help="The run's folder. If it holds a run, that resumes.")],
     config: Annotated[str | None, Option(metavar="FILE", help="A YAML file of settings.")] = None,
-    assignments: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting, such as train.steps=500. Repeatable.")
-    ] = None,
+    assignments: Assignments = None,
     workers: Annotated[int, Option(help="How many Ray actors to train on. With 0, this process trains.")] = 0,
-    address: Annotated[str | None, Option(help="The Ray cluster to join, in place of a private local one.")] = None,
+    address: Address = None,
     seed: Annotated[int | None, Option(help="Short for --set train.seed=N.")] = None,
     json: Json = False,
 ) -> None:

@@ -6,14 +6,14 @@ import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import pandas as pd
 from upath import UPath
 
 from timl_dist.errors import require
 
-Location = str | os.PathLike[str] | UPath
+Location = str | PurePath | UPath
 FORMULA = re.compile(r"[=@\t\r]|[+-](?!\d*\.?\d+$)")
 
 
@@ -69,3 +69,7 @@ def _inert(value: object) -> object:
 def is_vacant(path: Location) -> bool:
     path = UPath(path)
     return not path.exists() or (path.is_dir() and not any(path.iterdir()))
+
+
+def is_mlflow_uri(location: Location) -> bool:
+    return str(location).startswith(("runs:/", "models:/", "mlflow-artifacts:/"))

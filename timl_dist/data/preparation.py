@@ -106,6 +106,8 @@ class Preparation(Record):
 
     def __call__(self, raw: Values) -> Values:
         """(rows, width) -> (rows, width): standardised, clipped, with gaps filled."""
+        if self.inputs.kind == "array":  # a user's module gets what the user gave
+            return raw.copy()
         mean, gain = self._scaling
         x = ((raw - mean) * gain).clip(-CLIP_SPREADS, CLIP_SPREADS)
         if np.isnan(x).any():
@@ -114,9 +116,14 @@ class Preparation(Record):
             x[np.isnan(x)] = 0
         return x
 
+    def with_year(self, x: Values, year: Floats) -> Values:
+        """Appends the year, in decades from the middle of training, to prepared samples: (..., width)."""
+        assert self.target
+        return np.concatenate([x, np.nan_to_num(year[..., None] - self.target.middle_year) / 10], -1, dtype=np.float32)
+
     def check(self, samples: Samples, schema: Schema) -> None:
         """Refuses values on another scale than the training data's."""
-        channel, names = _channel_of_value(self.inputs), (*schema.bands, *schema.features)
+        channel, names = _channel_of_value(self.inputs), schema.channels
         low, high = np.array(self.low), np.array(self.high)
         margin = np.where(high > low, MAX_RANGES_OUTSIDE * (high - low), np.inf)
         outside = (samples.values < (low - margin)[channel]) | (samples.values > (high + margin)[channel])
@@ -129,7 +136,7 @@ class Preparation(Record):
             )
         width, bands = self.inputs.grid_width, len(schema.bands)
         largest = np.fmax.reduce(np.abs(samples.values[:, :width]), initial=0)
-        if largest.any() and (largest < MIN_SHARE_OF_SPREAD * np.array(self.spread)[channel[:width]]).all():
+        if bands and largest.any() and (largest < MIN_SHARE_OF_SPREAD * np.array(self.spread)[channel[:width]]).all():
             raise InputError(
                 f"no value of the series exceeds {largest.max():g}, but they ran up to {high[:bands].max():g} "
                 "in training. If they are on another scale, pass --scale."
@@ -144,5 +151,8 @@ class Preparation(Record):
 
 
 def _channel_of_value(inputs: Inputs) -> NDArray[Any]:
+    if inputs.kind != "series":
+        channels = inputs.grid[0] if inputs.kind == "image" else 1
+        return np.arange(channels).repeat(inputs.width // channels)
     steps, bands = inputs.grid or (0, 0)
     return np.concatenate([np.tile(np.arange(bands), steps), bands + np.arange(inputs.features)])

@@ -4,7 +4,6 @@ import unicodedata
 
 from pydantic import BaseModel, ConfigDict
 
-from timl_dist.learners.config import Objective
 from timl_dist.models.config import Inputs
 
 MAX_STEPS = 2_000
@@ -29,6 +28,10 @@ class Lookup(Record):
     columns: dict[str, list[str | float | None]]
 
 
+class ImageStyle(Record):
+    invert: bool = False
+
+
 class Schema(Record):
     """Each name is a folded column name."""
 
@@ -50,14 +53,24 @@ class Schema(Record):
     """In a wide table, the column of each time and band, time first. None where a band lacks that time."""
     nodata: tuple[float, ...] = (-9999.0,)
     joined: Lookup | None = None
-
-    @property
-    def objective(self) -> Objective:
-        return "regression" if self.target else "binary"
+    numbers: tuple[str, ...] = ()
+    """Numbers that describe a sample's task, and are no input."""
+    shape: tuple[int, ...] = ()
+    """Of a sample that is an image or an array, and so has no columns of values."""
+    image: ImageStyle | None = None
 
     @property
     def inputs(self) -> Inputs:
+        if self.shape:
+            return Inputs(self.shape, 0, "image" if self.image else "array")
         return Inputs((len(self.times), len(self.bands)) if self.bands else (), len(self.features))
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        """The name of each part of a sample that has statistics of its own."""
+        if self.shape:
+            return tuple(f"channel {n}" for n in range(self.shape[0])) if self.image else ("x",)
+        return (*self.bands, *self.features)
 
     @property
     def value_columns(self) -> tuple[str | None, ...]:
@@ -77,11 +90,17 @@ class Schema(Record):
     @property
     def number_roles(self) -> dict[str, str]:
         roles = {"target": self.target, "year": self.year, "lat": self.lat, "lon": self.lon}
+        roles |= {f"number_{position}": name for position, name in enumerate(self.numbers)}
         return {role: name for role, name in roles.items() if name}
 
     @property
     def roles(self) -> dict[str, str]:
         return self.text_roles | self.number_roles
+
+    @property
+    def essential_roles(self) -> list[str]:
+        """Those without which a sample cannot be trained on."""
+        return [role for role in ("label", "target", "task", "year") if role in self.roles]
 
     @property
     def columns(self) -> list[str]:

@@ -12,7 +12,7 @@ from upath import UPath
 from zarr.storage import WrapperStore
 
 from timl_dist.data.files import Location
-from timl_dist.data.frames import Rows, Values
+from timl_dist.data.frames import Rows, Samples, Values
 from timl_dist.data.schema import Record, Schema
 from timl_dist.errors import InputError, require
 
@@ -36,8 +36,22 @@ class Manifest(Record):
     table: Schema
     categories: dict[str, list[str]]
     """For each role that is stored as codes, the text of each code."""
+    hierarchy: list[tuple[str, str]] = []
+    """Edges from a parent to a child, above the classes."""
     chunk_samples: int
     report: ImportReport
+
+
+def value_arrays(schema: Schema) -> dict[str, dict[str, int]]:
+    """The arrays that hold a sample's values, in order, with the sizes of their dimensions after `sample`."""
+    if schema.image:
+        return {"images": dict(zip(("channel", "y", "x"), schema.shape, strict=True))}
+    arrays = {
+        "values": {f"axis_{axis}": size for axis, size in enumerate(schema.shape)},
+        "series": {"time": len(schema.times), "band": len(schema.bands)},
+        "features": {"feature": len(schema.features)},
+    }
+    return {name: sizes for name, sizes in arrays.items() if any(sizes.values())}
 
 
 class _EveryChunkPresent(WrapperStore[Any]):
@@ -56,7 +70,9 @@ class Store:
         self.location = str(path if path.protocol else path.absolute())
         require(path.exists(), f"{location} does not exist. Make a store with `timl import`.")
         try:
-            self._group = zarr.open_group(_EveryChunkPresent(zarr.open_group(self.location, mode="r").store), mode="r")
+            self._group: Any = zarr.open_group(
+                _EveryChunkPresent(zarr.open_group(self.location, mode="r").store), mode="r"
+            )
             manifest: Any = self._group.attrs[MANIFEST_KEY]
         except (OSError, KeyError, ValueError):
             raise InputError(f"{location} is not a store: it has no manifest. Make one with `timl import`.") from None
@@ -82,7 +98,7 @@ class Store:
 
     def column(self, name: str) -> NDArray[Any]:
         """A whole array."""
-        return np.concatenate([self._block(name, n) for n in range(self._array(name).cdata_shape[0])])
+        return np.concatenate([self._block(name, n) for n in range(self._group[name].cdata_shape[0])])
 
     def read(self, rows: Rows) -> Values:
         """The raw values of any rows, through a cache of chunks: (*rows.shape, width)."""
@@ -92,7 +108,10 @@ class Store:
         starts = np.flatnonzero(np.diff(chunks, prepend=-1)).tolist()
         for start, stop in zip(starts, [*starts[1:], rows.size], strict=False):
             values[order[start:stop]] = self._cached_chunk(int(chunks[start]))[offsets[start:stop]]
-        return values.reshape(*rows.shape, -1)
+        return values.reshape(*rows.shape, values.shape[1])
+
+    def samples(self, rows: Rows) -> Samples:
+        return Samples(self.index.iloc[rows], self.read(rows))
 
     def scan(self) -> Iterator[tuple[slice, Values]]:
         """Every chunk in turn, with its rows. It leaves the cache alone."""
@@ -101,14 +120,11 @@ class Store:
             yield slice(start, start + size), self._chunk(start // size)
 
     def _chunk(self, number: int) -> Values:
-        names = [name for name, held in (("series", self.schema.bands), ("features", self.schema.features)) if held]
-        return np.hstack([(block := self._block(name, number)).reshape(len(block), -1) for name in names])
-
-    def _array(self, name: str) -> Any:
-        return self._group[name]
+        blocks = [self._block(name, number) for name in value_arrays(self.schema)]
+        return np.hstack([block.reshape(len(block), -1) for block in blocks], dtype=np.float32)
 
     def _block(self, name: str, number: int) -> NDArray[Any]:
-        array = self._array(name)
+        array = self._group[name]
         try:
             return np.asarray(array.blocks[number])
         except (OSError, ValueError, RuntimeError) as error:

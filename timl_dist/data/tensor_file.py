@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import safetensors.numpy
@@ -13,6 +13,7 @@ from upath import UPath
 from timl_dist.data.files import Location, write_bytes
 from timl_dist.errors import InputError, require
 
+Array = TypeVar("Array")
 Arrays = dict[str, NDArray[Any]]
 RECORD, CHECKSUM = "record.json", "sha256"
 
@@ -50,5 +51,5 @@ def prefixed(prefix: str, arrays: Mapping[str, NDArray[Any]]) -> Arrays:
     return {f"{prefix}/{name}": array for name, array in arrays.items()}
 
 
-def under(prefix: str, arrays: Arrays) -> Arrays:
+def under(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
     return {name.removeprefix(f"{prefix}/"): array for name, array in arrays.items() if name.startswith(f"{prefix}/")}

@@ -8,12 +8,13 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 import ray
 from ray._private import ray_constants
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
-from timl_dist.errors import InputError
+from timl_dist.errors import InputError, RunError
 
 OBJECT_STORE_BYTES = 2**30
 
@@ -44,6 +45,18 @@ def ray_cluster(address: str | None, cpus: int) -> Iterator[bool]:
             except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
                 raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from None
         yield home is not None
+
+
+def results(calls: list[Any]) -> list[Any]:
+    """Waits for remote calls. An error that a user can put right arrives as itself, with no remote traceback."""
+    try:
+        return ray.get(calls)
+    except (ray.exceptions.RayActorError, ray.exceptions.WorkerCrashedError):
+        raise RunError("A worker died. The same command resumes from the last checkpoint.") from None
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, InputError | RunError):
+            raise error.cause from None
+        raise
 
 
 @contextmanager

@@ -10,8 +10,8 @@ import numpy as np
 import ray
 
 from timl_dist.data.frames import Values
-from timl_dist.distributed.cluster import ray_cluster
-from timl_dist.errors import InputError, RunError, require
+from timl_dist.distributed.cluster import ray_cluster, results
+from timl_dist.errors import require
 from timl_dist.tasks.sampler import Shard
 from timl_dist.training.plan import Plan
 from timl_dist.training.pool import LocalPool
@@ -30,7 +30,7 @@ class RayPool:
 
     def load(self, plan: Plan) -> None:
         shared = ray.put(plan)
-        _results([actor.load.remote(shared) for actor in self.actors])
+        results([actor.load.remote(shared) for actor in self.actors])
 
     def run(self, params: Values, shards: Sequence[Shard]) -> list[Report]:
         return self._spread("run", params, shards)
@@ -45,18 +45,7 @@ class RayPool:
             getattr(actor, method).remote(shared, [work[index] for index in stretch])
             for actor, stretch in zip(self.actors, stretches, strict=True)
         ]
-        return [item for result in _results(calls) for item in result]
-
-
-def _results(calls: list[Any]) -> list[Any]:
-    try:
-        return ray.get(calls)
-    except ray.exceptions.RayActorError:
-        raise RunError("A worker died. The same command resumes the run from its last checkpoint.") from None
-    except ray.exceptions.RayTaskError as error:
-        if isinstance(error.cause, InputError):
-            raise error.cause from None
-        raise
+        return [item for result in results(calls) for item in result]
 
 
 @contextmanager

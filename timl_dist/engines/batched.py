@@ -8,7 +8,7 @@ from torch.func import grad, vmap
 
 from timl_dist.engines.descent import functional_descent
 from timl_dist.learners.episode import Batch, Episode
-from timl_dist.learners.gradient import Learner
+from timl_dist.learners.learner import Learner
 from timl_dist.models.compiler import compiled
 
 
@@ -36,5 +36,6 @@ class BatchedEngine:
         return gradient, losses, outputs
 
     def _run(self, flat: Tensor, block: Episode, steps: int) -> tuple[Tensor, Tensor]:
-        descend = partial(functional_descent, lr=self.learner.config.inner_lr, steps=steps)
-        return vmap(partial(self.learner.query_loss, self.learner.unflatten(flat), descend=descend))(block)
+        descend = partial(functional_descent, self.learner.config, steps)
+        query_loss = partial(self.learner.query_loss, self.learner.unflatten(flat), descend=descend)
+        return vmap(query_loss, randomness="different")(block)  # a user's module may have its own dropout

@@ -5,34 +5,36 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from timl_dist.learners.gradient import Weights
+from timl_dist.learners.config import LearnerConfig
+from timl_dist.learners.learner import Weights
 
 Loss = Callable[[Weights], Tensor]
 
 
-def _sgd(gradient_at: Callable[[Weights], Weights], weights: Weights, lr: float, steps: int) -> Weights:
+def _sgd(gradient_at: Callable[[Weights], Weights], weights: Weights, config: LearnerConfig, steps: int) -> Weights:
     for _ in range(steps):
-        gradient = gradient_at(weights)
-        weights = {name: weight - lr * gradient[name] for name, weight in weights.items()}
+        with torch.set_grad_enabled(torch.is_grad_enabled() and config.order == 2):
+            gradient = gradient_at(weights)
+        weights = {name: weight - config.inner_lr * gradient[name] for name, weight in weights.items()}
     return weights
 
 
-def functional_descent(loss: Loss, weights: Weights, *, lr: float, steps: int) -> Weights:
+def functional_descent(config: LearnerConfig, steps: int, loss: Loss, weights: Weights) -> Weights:
     """Works under `vmap`."""
-    return _sgd(torch.func.grad(loss), weights, lr, steps)
+    return _sgd(torch.func.grad(loss), weights, config, steps)
 
 
-def autograd_descent(loss: Loss, weights: Weights, *, lr: float, steps: int) -> Weights:
-    """Works with any module. The result can be differentiated unless gradients are switched off."""
-    differentiable = torch.is_grad_enabled()
+def autograd_descent(config: LearnerConfig, steps: int, loss: Loss, weights: Weights) -> Weights:
+    """Works with any module."""
 
-    @torch.enable_grad()
     def gradient_at(weights: Weights) -> Weights:
+        differentiable = torch.is_grad_enabled()
         if not differentiable:
             weights = {name: weight.detach().requires_grad_() for name, weight in weights.items()}
-        values = torch.autograd.grad(
-            loss(weights), list(weights.values()), create_graph=differentiable, materialize_grads=True
-        )
+        with torch.enable_grad():
+            values = torch.autograd.grad(
+                loss(weights), list(weights.values()), create_graph=differentiable, materialize_grads=True
+            )
         return dict(zip(weights, values, strict=True))
 
-    return _sgd(gradient_at, weights, lr, steps)
+    return _sgd(gradient_at, weights, config, steps)

@@ -11,7 +11,8 @@ from torch import nn
 
 from timl_dist.engines.descent import Loss
 from timl_dist.errors import InputError
-from timl_dist.learners.gradient import Weights
+from timl_dist.learners.config import LearnerConfig
+from timl_dist.learners.learner import Weights
 
 
 @cache
@@ -25,7 +26,7 @@ def import_maml() -> Any:
     return importlib.import_module("learn2learn.algorithms.maml").MAML
 
 
-def learn2learn_descent(loss: Loss, weights: Weights, *, lr: float, steps: int) -> Weights:
+def learn2learn_descent(config: LearnerConfig, steps: int, loss: Loss, weights: Weights) -> Weights:
     differentiable = torch.is_grad_enabled()
     holder = nn.Module()  # learn2learn adapts a module's parameters, whatever the module computes
     for index, weight in enumerate(weights.values()):
@@ -36,7 +37,8 @@ def learn2learn_descent(loss: Loss, weights: Weights, *, lr: float, steps: int) 
 
     with torch.enable_grad(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The .grad attribute")
-        task = import_maml()(holder, lr, first_order=not differentiable, allow_unused=True).clone()
+        first_order = config.order == 1 or not differentiable
+        task = import_maml()(holder, config.inner_lr, first_order, allow_unused=True).clone()
         for _ in range(steps):
             task.adapt(loss(current()))
     return current()

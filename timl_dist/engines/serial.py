@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from timl_dist.learners.episode import Episode, take
-from timl_dist.learners.gradient import Learner, Weights
+from timl_dist.learners.learner import Learner, Weights
 
 
 @dataclass(frozen=True)
@@ -31,5 +31,5 @@ class SerialEngine:
         return torch.stack([self._run(flat, take(block, index), steps)[1] for index in range(len(block.metadata))])
 
     def _run(self, flat: Tensor, episode: Episode, steps: int) -> tuple[Tensor, Tensor]:
-        descend = partial(self.descent, lr=self.learner.config.inner_lr, steps=steps)
+        descend = partial(self.descent, self.learner.config, steps)
         return self.learner.query_loss(self.learner.unflatten(flat), episode, descend)

@@ -21,6 +21,7 @@ from timl_dist.data.schema import MAX_STEPS, MAX_VALUES_PER_SAMPLE, Lookup, Sche
 from timl_dist.data.store import Store
 from timl_dist.errors import listing, require
 from timl_dist.importers.columns import USUAL_NAMES, Columns, resolve
+from timl_dist.importers.hierarchy import read_hierarchy
 from timl_dist.importers.writer import check_destination, store_order, write_store
 
 PARTITIONS_AT_ONCE = 4
@@ -42,6 +43,7 @@ def import_table(
     columns: Columns,
     *,
     join: Location | None = None,
+    hierarchy: Location | None = None,
     nodata: Sequence[float] = (),
     spelling: Spelling | None = None,
     overwrite: bool = False,
@@ -50,6 +52,7 @@ def import_table(
     """Imports the CSV file `source`. `join` is a second file, left-joined on the column names that they share."""
     check_destination(store, overwrite)
     spelling = spelling or Spelling()
+    relations = read_hierarchy(hierarchy, spelling) if hierarchy else None
     expected = [*columns.patterns, *USUAL_NAMES["lat"], *USUAL_NAMES["lon"]]
     file = CsvFile(source, expected, spelling)
     joined = CsvFile(join, [*expected, *file.names], spelling) if join else None
@@ -65,7 +68,7 @@ def import_table(
             index, destinations, left_out = _arrange(parts, schema)
             values = _assemble(parts, destinations, steps, len(index), schema, Path(scratch))
         schema = schema.model_copy(update={"joined": _remembered(lookup, schema)})
-        return write_store(store, schema, index, values, left_out, scheduler)
+        return write_store(store, schema, index, values, left_out, relations, scheduler)
 
 
 def _read_lookup(joined: CsvFile, file: CsvFile, schema: Schema, spelling: Spelling) -> Lookup:
@@ -136,7 +139,7 @@ def _arrange(parts: list[Partition], schema: Schema) -> tuple[pd.DataFrame, list
     """The index in store order, the store row of each partition's samples or -1, and the count of those left out."""
     index = pd.concat([part.index for part in parts])
     index, sample = frames.gather(index, schema) if schema.id else (index, np.arange(len(index)))
-    faults = {f"no {schema.roles[role]}": index[role].isna().to_numpy() for role in _essential(schema)}
+    faults = {f"no {schema.roles[role]}": index[role].isna().to_numpy() for role in schema.essential_roles}
     faults["no values"] = np.bincount(sample, np.concatenate([part.has_values for part in parts])) == 0
     kept, left_out = np.ones(len(index), bool), {}
     for reason, marked in faults.items():
@@ -151,10 +154,6 @@ def _arrange(parts: list[Partition], schema: Schema) -> tuple[pd.DataFrame, list
     row = np.full(len(index), -1)
     row[order] = np.arange(len(order))
     return index.iloc[order], np.split(row[sample], np.cumsum([len(part.index) for part in parts])[:-1]), left_out
-
-
-def _essential(schema: Schema) -> list[str]:
-    return [role for role in ("label", "target", "task", "year") if role in schema.roles]
 
 
 def _assemble(

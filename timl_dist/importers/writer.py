@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -16,9 +17,10 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 
 from timl_dist.data import geography
 from timl_dist.data.files import Location, is_vacant, staged
-from timl_dist.data.frames import Rows, Values
+from timl_dist.data.frames import Rows
+from timl_dist.data.hierarchy import Hierarchy
 from timl_dist.data.schema import Schema
-from timl_dist.data.store import MANIFEST_KEY, ImportReport, Manifest, Store
+from timl_dist.data.store import MANIFEST_KEY, ImportReport, Manifest, Store, value_arrays
 from timl_dist.errors import require
 
 CHUNK_BYTES = 2**18
@@ -44,13 +46,15 @@ def write_store(
     location: Location,
     schema: Schema,
     index: pd.DataFrame,
-    values: Values,
+    values: NDArray[Any],
     left_out: dict[str, int],
+    hierarchy: Hierarchy | None,
     scheduler: Any = "threads",
 ) -> Store:
     """`index` and `values` are in `store_order`. The values are only read chunk by chunk, so they may be on disk."""
     columns, categories = _encode(index, schema)
-    size, inputs = min(len(index), max(1, CHUNK_BYTES // (4 * schema.inputs.width))), schema.inputs
+    size = min(len(index), max(1, CHUNK_BYTES // (4 * schema.inputs.width)))
+    edges = hierarchy.above(categories.get("label", [])) if hierarchy else []
     with staged(location) as draft:
         root = zarr.create_group(str(draft))
         for name, column in columns.items():
@@ -58,28 +62,28 @@ def write_store(
         for name, ticks in (("time", schema.times), ("band", schema.bands), ("feature", schema.features)):
             if ticks:
                 _create(root, name, [name], [len(ticks)], len(ticks), np.dtype(object))[:] = np.array(ticks, object)
-        parts = []
-        if inputs.grid:
-            series = _create(root, "series", ["sample", "time", "band"], [len(index), *inputs.grid], size, values.dtype)
-            parts.append((series, slice(0, inputs.grid_width)))
-        if inputs.features:
-            shape = [len(index), inputs.features]
-            features = _create(root, "features", ["sample", "feature"], shape, size, values.dtype)
-            parts.append((features, slice(inputs.grid_width, None)))
+        parts, offset = [], 0
+        for name, sizes in value_arrays(schema).items():
+            array = _create(root, name, ["sample", *sizes], [len(index), *sizes.values()], size, values.dtype)
+            parts.append((array, slice(offset, offset := offset + math.prod(sizes.values()))))
 
         def write_chunk(start: int) -> tuple[bytes, int]:
-            chunk = np.array(values[start : start + size]) + np.float32(0)  # -0 becomes 0
+            chunk = values[start : start + size] + np.float32(0)  # -0 becomes 0, and pixels become floats
             gaps = np.isnan(chunk)
             chunk[gaps] = np.nan  # one bit pattern, for the fingerprint
             for array, part in parts:
-                array[start : start + size] = chunk[:, part].reshape(-1, *array.shape[1:])
+                array[start : start + size] = chunk[:, part].reshape(-1, *array.shape[1:]).astype(array.dtype)
             return hashlib.sha256(chunk.data).digest(), int(gaps.sum())
 
         jobs = map(dask.delayed(write_chunk, pure=False), range(0, len(index), size))
         digests, gaps = zip(*dask.compute(*jobs, scheduler=scheduler), strict=True)
-        notes = {note: count for note, count in _notes(index, schema).items() if count}
+        notes = _notes(index, schema)
+        if hierarchy:
+            notes["have a class that the hierarchy lacks"] = int((~index["label"].isin([c for _, c in edges])).sum())
+        notes = {note: count for note, count in notes.items() if count}
         manifest = Manifest(
-            fingerprint=_fingerprint(schema, categories, columns, digests),
+            fingerprint=_fingerprint(schema, [categories, edges], columns, digests),
+            hierarchy=edges,
             table=schema,
             categories=categories,
             chunk_samples=size,
@@ -111,7 +115,7 @@ def _create(root: Any, name: str, dimensions: list[str], shape: Sequence[int], c
         shape=tuple(shape),
         chunks=(min(chunk, shape[0]), *shape[1:]),
         dtype=str if dtype.kind == "O" else dtype,
-        fill_value={"O": "", "f": np.nan, "i": -1}[dtype.kind],
+        fill_value={"O": "", "f": np.nan, "i": -1, "u": 0}[dtype.kind],
         dimension_names=dimensions,
         compressors=[ZstdCodec(level=1), Crc32cCodec()],
         config={"write_empty_chunks": True},
@@ -130,12 +134,10 @@ def _notes(index: pd.DataFrame, schema: Schema) -> dict[str, int]:
     return notes
 
 
-def _fingerprint(
-    schema: Schema, categories: dict[str, list[str]], columns: dict[str, NDArray[Any]], digests: Sequence[bytes]
-) -> str:
+def _fingerprint(schema: Schema, names: object, columns: dict[str, NDArray[Any]], digests: Sequence[bytes]) -> str:
     """A hash of the contents, without what only says how the table was laid out."""
     meaning = schema.model_dump(mode="json", exclude={"time", "series", "nodata", "joined"})
-    digest = hashlib.sha256(json.dumps([meaning, categories], sort_keys=True).encode())
+    digest = hashlib.sha256(json.dumps([meaning, names], sort_keys=True).encode())
     for column in columns.values():
         digest.update(json.dumps(column.tolist()).encode() if column.dtype.kind == "O" else column.tobytes())
     digest.update(b"".join(digests))

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import torch
-from scipy.special import expit, log_expit, softmax
+from scipy.special import log_expit, softmax
 
 from timl_dist.data import cells
 from timl_dist.data.csv_file import Spelling
@@ -16,18 +16,19 @@ from timl_dist.data.frames import Samples
 from timl_dist.data.tensor_file import Arrays, prefixed, under
 from timl_dist.engines.descent import autograd_descent
 from timl_dist.errors import listing, require, suggestion
-from timl_dist.inference.model import Model
-from timl_dist.inference.reading import Table, read_facts, read_table
+from timl_dist.inference.model import DIVERGED, Model
+from timl_dist.inference.reading import Table, is_empty, read_facts, read_table
 from timl_dist.inference.saved import Adaptation, Facts, Label
 from timl_dist.learners.episode import Batch
-from timl_dist.tasks.blocks import tensor
+from timl_dist.learners.learner import Context
+from timl_dist.tasks.blocks import one_hot, tensor
 from timl_dist.tasks.metadata import summarise
 
 MAX_CLASSES = 1000
 
 
 class Classifier(Model):
-    """Scores one positive class, or several, each against the rest."""
+    """Scores one positive class, or several: at once if it was trained N-way, and otherwise each against the rest."""
 
     def adapt(
         self,
@@ -39,7 +40,7 @@ class Classifier(Model):
         spelling: Spelling | None = None,
     ) -> Self:
         given = read_facts(metadata, self.spec)
-        if labelled is None or (isinstance(labelled, pd.DataFrame) and not len(labelled)):
+        if is_empty(labelled):
             return self._zero_shot(positive, given)
         reading = read_table(labelled, self.spec, ["label"], self.spec.metadata.roles, scale, spelling)
         usable = reading.samples.index["label"].notna().to_numpy() & reading.has_values
@@ -56,23 +57,22 @@ class Classifier(Model):
             others = [label for name, label in written.items() if name != names[0]]
             rest = others[0] if len(others) == 1 else f"not {names[0]}"
         require(len(names) <= MAX_CLASSES, f"There are {len(names):,} labels, and the limit is {MAX_CLASSES:,}.")
-        found = summarise(support.index, np.zeros(len(support), np.intp)).reindex(columns=self.spec.metadata.roles)
-        facts = found.drop(columns="label", errors="ignore").astype(object).replace({np.nan: None}).iloc[0].to_dict()
+        found = summarise(support.index, np.zeros(len(support), np.intp)).iloc[0].to_dict()
+        facts = {role: None if pd.isna(found.get(role)) else found[role] for role in self._place_roles}
         adaptation = Adaptation(
             support_samples=len(support), facts=facts | given, classes=tuple(map(written.get, names)), rest=rest
         )
         adapted: Arrays = {}
-        for number, name in enumerate(names):
-            adapted |= prefixed(str(number), self._fit(name, support, adaptation.facts))
+        for number, classes in enumerate([names] if self._is_multiway else [[name] for name in names]):
+            adapted |= prefixed(str(number), self._fit(classes, support, adaptation.facts))
+        require(all(np.isfinite(array).all() for array in adapted.values()), DIVERGED)
         return type(self)(replace(self.saved, adaptation=adaptation, adapted=adapted), self._learner)
 
     def _zero_shot(self, positive: Label | None, given: Facts) -> Self:
-        require(
-            "label" in self.spec.metadata.roles and self._learner.reads_metadata,
-            "This model was trained without the class as metadata, so it has no zero-shot. Adapt it on labels first.",
-        )
+        self._require_zero_shot()
         positive = given.get("label") if positive is None else positive
         adaptation = Adaptation(facts=given, classes=self.spec.classes)
+        require(positive is not None or len(self.spec.classes) > 1, "Name the positive class.")
         if positive is not None:
             name = _find(
                 given.get("label") or positive, list(self.spec.classes), "known from training, so it needs labels"
@@ -80,17 +80,39 @@ class Classifier(Model):
             adaptation = Adaptation(facts=given | {"label": name}, classes=(positive,), rest=f"not {positive}")
         return type(self)(replace(self.saved, adaptation=adaptation, adapted={}), self._learner)
 
+    @property
+    def _is_multiway(self) -> bool:
+        return self.spec.blueprint.objective == "multiclass"
+
+    @property
+    def _place_roles(self) -> list[str]:
+        return [role for role in self.spec.metadata.roles if role != "label"]
+
     @torch.no_grad()
-    def _fit(self, name: str, support: Samples, facts: Facts) -> Arrays:
-        y = (support.index["label"] == name).to_numpy(np.float32)
-        weight = np.where(y, 0.5 / y.sum(), 0.5 / (1 - y).sum()).astype(np.float32)  # balanced, as in training
-        x = tensor(self.spec.preparation(support.values))
-        config, context = self._learner.config, self._context(pd.DataFrame([{"label": name} | facts]))
-        descend = partial(autograd_descent, lr=config.inner_lr, steps=config.adapt_steps)
-        weights = self._learner.adapt(
-            self._params.backbone, context, Batch(x, tensor(y), tensor(weight), x[:, :0]), descend
+    def _fit(self, names: list[str], support: Samples, facts: Facts) -> Arrays:
+        """The context and adapted weights that tell these classes apart, and from the rest if there is one."""
+        learner, way = self._learner, max(2, len(names))
+        y = pd.Index(names).get_indexer(support.index["label"]) % way
+        weight = 1 / (way * np.bincount(y)[y])  # balanced, as in training
+        x, weights = tensor(self._prepare(support)), self._params.backbone
+        batch = Batch(
+            x, tensor(one_hot(y, way) if self._is_multiway else one_hot(1 - y, 1)), tensor(weight).float(), x[:, :0]
         )
-        return {key: value.numpy() for key, value in weights.items()}
+        if self.spec.tasks.pooled:
+            weights = weights | {name: torch.zeros_like(value) for name, value in learner.head(weights).items()}
+        is_unbounded = learner.config.kind == "prototype" and learner.config.film != "support"
+        require(
+            not self._is_multiway or is_unbounded or way <= self.spec.blueprint.outputs,
+            f"There are {way} labels, but this model tells at most {self.spec.blueprint.outputs} apart. "
+            "Name a positive class, or train with a larger tasks.way.",
+        )
+        metadata = self.spec.metadata.encode(pd.DataFrame([{"label": name} | facts for name in names]))
+        context = self._context(metadata.mean(0, keepdims=True), batch)
+        adapted = learner.adapt(
+            weights, context, batch, partial(autograd_descent, learner.config, learner.config.adapt_steps)
+        )
+        arrays = prefixed("weights", {key: value.numpy() for key, value in adapted.items()})
+        return arrays | {"film": context.film.numpy(), "appended": context.appended.numpy()}
 
     def predict(
         self,
@@ -105,27 +127,37 @@ class Classifier(Model):
         if not adaptation.classes or positive is not None or metadata:
             require(not adaptation.classes, "This model's class and metadata were fixed by `adapt`, so give none here.")
             return self.adapt(positive=positive, metadata=metadata).predict(table, scale=scale, spelling=spelling)
-        own = [role for role in self.spec.metadata.roles if role != "label" and role not in adaptation.facts]
+        own = [role for role in self._place_roles if role not in adaptation.facts]
         reading = read_table(table, self.spec, [], own, scale, spelling)
-        facts = reading.samples.index if own else pd.DataFrame(index=[0])
-        logits = np.empty((len(reading.samples), len(adaptation.classes)))
-        for number, label in enumerate(adaptation.classes):
-            weights = {key: tensor(value) for key, value in under(str(number), self.saved.adapted).items()}
-            class_facts = facts.assign(**({"label": _as_text(label)} | adaptation.facts))
-            logits[:, [number]] = self._outputs(weights or self._params.backbone, class_facts, reading.samples.values)
-        logits[~reading.has_values] = np.nan
-        return reading.identified(["id"], _decide(logits, adaptation))
+        logits = np.full((len(reading.samples), max(2, len(adaptation.classes))), np.nan)
+        if len(samples := reading.samples.take(reading.has_values)):
+            logits[reading.has_values] = self._logits(samples)[:, : logits.shape[1]]
+        return reading.identified(["id"], _decide(softmax(logits, 1), adaptation))
+
+    def _logits(self, samples: Samples) -> np.ndarray:
+        """A column for each class, then one for the rest if there is one."""
+        adaptation, outputs = self.saved.adaptation, []
+        for number, label in enumerate(adaptation.classes[: 1 if self._is_multiway else None]):
+            if arrays := {key: tensor(value) for key, value in under(str(number), self.saved.adapted).items()}:
+                outputs.append(
+                    self._outputs(under("weights", arrays), Context(arrays["film"], arrays["appended"]), samples)
+                )
+            else:
+                facts = samples.index.assign(**({"label": _as_text(label)} | adaptation.facts))
+                outputs.append(self._outputs(self._params.backbone, facts, samples))
+        logits = np.hstack(outputs, dtype=float)
+        if self._is_multiway:
+            return logits
+        return log_expit(logits if adaptation.rest is None else np.hstack([logits, -logits]))
 
 
-def _decide(logits: np.ndarray, adaptation: Adaptation) -> dict[str, Any]:
-    labels, by_class = list(adaptation.classes), {}
-    if adaptation.rest is not None:
-        probability = expit(logits[:, 0])
-        labels, winner = [*labels, adaptation.rest], (probability < 0.5).astype(int)
+def _decide(shares: np.ndarray, adaptation: Adaptation) -> dict[str, Any]:
+    labels, winner = list(adaptation.classes), shares.argmax(1)
+    if adaptation.rest is None:
+        probability = shares.max(1)
+        by_class = {f"probability_{label}": share for label, share in zip(labels, shares.T, strict=False)}
     else:
-        shares = softmax(log_expit(logits), 1)
-        probability, winner = shares.max(1), shares.argmax(1)
-        by_class = {f"probability_{label}": share for label, share in zip(labels, shares.T, strict=True)}
+        labels, probability, by_class = [*labels, adaptation.rest], shares[:, 0], {}
     prediction = np.array([*labels, np.nan], object)[np.where(np.isnan(probability), -1, winner)]
     return {"probability": probability, "prediction": prediction, **by_class}
 

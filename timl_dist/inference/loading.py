@@ -1,12 +1,15 @@
 """Opens a saved model."""
 
-from timl_dist.data.files import Location
+from timl_dist.errors import require
 from timl_dist.inference.classifier import Classifier
 from timl_dist.inference.model import Model
 from timl_dist.inference.regressor import Regressor
-from timl_dist.inference.saved import Saved
+from timl_dist.inference.saved import FACTORY_FILE, Saved
 
 
-def load_model(folder: Location) -> Model:
-    saved = Saved.read(folder)
+def open_model(saved: Saved, trust_code: bool = False) -> Model:
+    require(
+        trust_code or not saved.spec.blueprint.source,
+        f"Loading this model runs the code in its {FACTORY_FILE}. To allow it, pass --trust-code or trust_code=True.",
+    )
     return Regressor(saved) if saved.spec.table.target else Classifier(saved)

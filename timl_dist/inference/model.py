@@ -10,14 +10,17 @@ import torch
 
 from timl_dist.data.csv_file import Spelling
 from timl_dist.data.files import Location, staged
-from timl_dist.data.frames import Values
+from timl_dist.data.frames import Samples, Values
+from timl_dist.errors import require
 from timl_dist.inference.reading import Table
 from timl_dist.inference.saved import Label, Saved, check_destination
+from timl_dist.learners.build import build_learner
 from timl_dist.learners.episode import Batch, Episode
-from timl_dist.learners.gradient import Context, Learner, Weights
+from timl_dist.learners.learner import Context, Learner, Weights
 from timl_dist.tasks.blocks import tensor
 
 VALUES_PER_PASS = 2**18
+DIVERGED = "Adapting diverged. Check the labelled values, or train with a lower learner.inner_lr."
 
 
 class Model(ABC):
@@ -25,7 +28,7 @@ class Model(ABC):
 
     def __init__(self, saved: Saved, learner: Learner | None = None) -> None:
         self.saved, self.spec = saved, saved.spec
-        self._learner = learner or Learner(saved.spec.blueprint)
+        self._learner = learner or build_learner(saved.spec.blueprint, frozen=saved.weights)
         self._flat = torch.cat([tensor(saved.weights[name]).flatten() for name in self._learner.shapes])
         self._params = self._learner.unflatten(self._flat)
 
@@ -41,7 +44,8 @@ class Model(ABC):
     ) -> Self:
         """A new model, adapted from the meta-trained weights.
 
-        `labelled` is a DataFrame or CSV file laid out like the imported table. Without it, the model is zero-shot.
+        `labelled` is laid out like what was imported: a DataFrame or CSV file, a folder or zip file of images, or
+        `Arrays` or a `Dataset`. Without it, the model is zero-shot.
         `positive` is the label to detect, and all others are then negative. `metadata` holds values by column name,
         which replace those found in the table. `scale` multiplies the series.
         """
@@ -66,17 +70,43 @@ class Model(ABC):
         with staged(folder) as draft:
             self.saved.write(draft)
 
-    def _context(self, facts: pd.DataFrame) -> Context:
-        metadata, no_rows = tensor(self.spec.metadata.encode(facts)), Batch(*torch.empty(4, 0))
-        return self._learner.modulate(self._params, Episode(metadata, metadata[:, :0], no_rows, no_rows))
+    @property
+    def has_zero_shot(self) -> bool:
+        """Whether it can predict with no labels. A classifier then needs the class as metadata."""
+        learner, spec = self._learner, self.spec
+        needs_support = learner.config.kind == "prototype" or learner.config.film == "support"
+        knows_class = spec.tasks.way is None and "label" in spec.metadata.roles and learner.reads_metadata
+        return not (needs_support or learner.backbone.uses_support_statistics) and (
+            bool(spec.table.target) or knows_class
+        )
 
     @torch.no_grad()
-    def _outputs(self, weights: Weights, facts: pd.DataFrame, raw: Values) -> Values:
-        """(rows, outputs), in passes of bounded size. `facts` has one row for all, or one for each."""
-        size = max(16, VALUES_PER_PASS // max(raw.shape[1], *self.spec.blueprint.model.hidden))
-        shared, outputs = self._context(facts) if len(facts) == 1 else None, []
-        for start in range(0, len(raw), size):
-            x = tensor(self.spec.preparation(raw[start : start + size]))
-            context = shared or self._context(facts.iloc[start : start + size])
+    def film(self, facts: pd.DataFrame) -> Values:
+        """(tasks, 2 * modulated units): each layer's scales less 1, then its shifts."""
+        return self._context(self.spec.metadata.encode(facts)).film.numpy()
+
+    def _require_zero_shot(self) -> None:
+        require(
+            self.has_zero_shot, "This model has no zero-shot: it needs labels of each task. Adapt it on them first."
+        )
+
+    def _context(self, metadata: Values, support: Batch | None = None) -> Context:
+        given, support = tensor(metadata), support or Batch(*torch.empty(4, 0))
+        return self._learner.modulate(self._params, Episode(given, given[:, :0], support, support))
+
+    def _prepare(self, samples: Samples) -> Values:
+        x = self.spec.preparation(samples.values)
+        return self.spec.preparation.with_year(x, samples.index["year"].to_numpy()) if self.spec.takes_year else x
+
+    @torch.no_grad()
+    def _outputs(self, weights: Weights, task: Context | pd.DataFrame, samples: Samples) -> Values:
+        """(rows, outputs), in passes of bounded size. `task` is one context for all, or the facts of each sample."""
+        size = max(16, VALUES_PER_PASS // max(samples.values.shape[1], *self.spec.blueprint.model.hidden))
+        outputs = []
+        for start in range(0, len(samples), size):
+            rows, context = slice(start, start + size), task
+            if not isinstance(context, Context):
+                context = self._context(self.spec.metadata.encode(context.iloc[rows]))
+            x = tensor(self._prepare(samples.take(rows)))
             outputs.append(self._learner.outputs(weights, context, Batch(x, x[:, 0], x[:, 0], x[:, :0])).numpy())
-        return np.concatenate(outputs) if outputs else np.empty((0, 1), np.float32)
+        return np.concatenate(outputs)

@@ -8,15 +8,18 @@ import numpy as np
 import pandas as pd
 
 from timl_dist.data import cells, frames
+from timl_dist.data.arrays import Arrays
 from timl_dist.data.csv_file import CsvFile, Spelling
 from timl_dist.data.files import Location
-from timl_dist.data.frames import Samples
-from timl_dist.data.schema import fold
+from timl_dist.data.frames import Samples, Values
+from timl_dist.data.images import open_images
+from timl_dist.data.schema import Schema, fold
 from timl_dist.errors import listing, require, suggestion
 from timl_dist.inference.saved import Facts, Spec
 from timl_dist.tasks.metadata import available_fields, own_facts
 
-Table: TypeAlias = pd.DataFrame | Location
+Table: TypeAlias = Any
+"""A DataFrame, the path of a CSV file or of images, `Arrays`, a `Dataset`, or a store's `Samples`."""
 
 
 @dataclass(frozen=True)
@@ -47,15 +50,17 @@ def read_table(
     roles = {role: name for role, name in schema.roles.items() if role in ("id", *needed, *optional)}
     keys = schema.joined.keys if schema.joined else ()
     wanted = [name for name in (*roles.values(), schema.time, *schema.value_columns, *keys) if name]
-    with frames.about("the table" if isinstance(table, pd.DataFrame) else table):
-        if not isinstance(table, pd.DataFrame):
-            table = CsvFile(table, wanted, spelling).read(wanted)
-            if set(map(fold, table.columns)) - set(schema.value_columns):  # or else an empty row is still a sample
-                table = table.dropna(how="all")
+    if isinstance(table, Samples):
+        facts = own_facts(table, spec.metadata.roles, schema).reset_index(drop=True)
+        facts = facts.astype({role: "str" for role in schema.text_roles if role in facts})
+        return Reading(Samples(facts, table.values), facts.filter(list(roles)), roles)
+    with frames.about(table if isinstance(table, Location) else "the data"):
+        table, values = _as_frame(table, wanted, schema, spelling)
         frame = frames.join(frames.select(table, wanted), schema.joined)
         missing = [roles[role] for role in needed if roles[role] not in frame]
         require(not missing, f"there is no column {listing(missing)}.")
         samples, first_rows = frames.to_samples(frame, schema, spelling, scale)
+        samples = samples if values is None else Samples(samples.index, values * np.float32(scale))
         spec.preparation.check(samples, schema)
     spelled = {fold(header): str(header) for header in table.columns}
     present = {role: name for role, name in roles.items() if name in frame}
@@ -63,6 +68,35 @@ def read_table(
     facts = own_facts(samples, spec.metadata.roles, schema).reset_index(drop=True)
     headers = {role: spelled.get(name, name) for role, name in present.items()}
     return Reading(Samples(facts, samples.values), written, headers)
+
+
+def _as_frame(
+    table: Table, wanted: list[str], schema: Schema, spelling: Spelling
+) -> tuple[pd.DataFrame, Values | None]:
+    """The columns and, for images and arrays, the values that lie beside them."""
+    if schema.image and isinstance(table, Location):
+        with open_images(table) as source:
+            frame = source.table()
+            return frame, np.array(
+                [source.read(path, schema.shape, schema.image) for path in frame["image"]], np.float32
+            )
+    if schema.shape:
+        require(
+            not isinstance(table, pd.DataFrame | Location), "this model takes `Arrays` or a `Dataset`, not a table."
+        )
+        arrays = Arrays.of(table)
+        values = arrays.flat_values(schema.shape)
+        return arrays.table(len(values), str(schema.label or schema.target)), values
+    if isinstance(table, pd.DataFrame):
+        return table, None
+    require(isinstance(table, Location), "this model takes a DataFrame or a CSV file.")
+    frame = CsvFile(table, wanted, spelling).read(wanted)
+    has_only_values = set(map(fold, frame.columns)) <= set(schema.value_columns)  # then an empty row is still a sample
+    return frame if has_only_values else frame.dropna(how="all"), None
+
+
+def is_empty(table: Table | None) -> bool:
+    return table is None or (isinstance(table, pd.DataFrame | Samples) and not len(table))
 
 
 def read_facts(metadata: Mapping[str, Any] | None, spec: Spec) -> Facts:

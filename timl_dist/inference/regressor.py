@@ -12,10 +12,10 @@ from timl_dist.data import cells
 from timl_dist.data.csv_file import Spelling
 from timl_dist.data.frames import Rows, Samples, Values
 from timl_dist.data.preparation import MAX_RANGES_OUTSIDE, TargetScale
-from timl_dist.engines.batched import BatchedEngine
+from timl_dist.engines.engine import Engine, build_engine
 from timl_dist.errors import require
-from timl_dist.inference.model import Model
-from timl_dist.inference.reading import Reading, Table, read_facts, read_table
+from timl_dist.inference.model import DIVERGED, Model
+from timl_dist.inference.reading import Reading, Table, is_empty, read_facts, read_table
 from timl_dist.inference.saved import Adaptation, Label
 from timl_dist.tasks.blocks import pad, without_dropout
 from timl_dist.tasks.history import History
@@ -45,7 +45,7 @@ class Regressor(Model):
     ) -> Self:
         self._refuse_class(positive)
         given = read_facts(metadata, self.spec)
-        if labelled is None or (isinstance(labelled, pd.DataFrame) and not len(labelled)):
+        if is_empty(labelled):
             return type(self)(replace(self.saved, adaptation=Adaptation(facts=given), adapted={}), self._learner)
         needed = ["target", "task", *self._year]
         reading = read_table(labelled, self.spec, needed, ["lat", "lon", *self.spec.metadata.roles], scale, spelling)
@@ -64,7 +64,7 @@ class Regressor(Model):
         facts = support.index.drop(columns=["id", "target"], errors="ignore").astype(object)
         history = facts.where(facts.notna(), None).to_dict("list")
         adaptation = Adaptation(support_samples=len(support), facts=given, history=history)
-        adapted = {"x": self.spec.preparation(support.values), "y": y.astype(np.float32)}
+        adapted = {"x": self._prepare(support), "y": y.astype(np.float32)}
         return type(self)(replace(self.saved, adaptation=adaptation, adapted=adapted), self._learner)
 
     def predict(
@@ -79,16 +79,28 @@ class Regressor(Model):
         self._refuse_class(positive)
         needed = [*self._year, *["task"] * bool(self.saved.adapted)]
         reading = read_table(table, self.spec, needed, ["task", *self.spec.metadata.roles], scale, spelling)
-        samples, fixed = reading.samples, self.saved.adaptation.facts
+        samples = reading.samples
+        facts = samples.index.assign(**(self.saved.adaptation.facts | read_facts(metadata, self.spec)))
         self._check_years(samples.index)
         outputs, zero_shot = np.empty(len(samples), np.float32), np.ones(len(samples), bool)
         for block in _blocks(self._forecasts(reading)):
             rows = np.concatenate([forecast.rows for forecast in block])
             outputs[rows], zero_shot[rows] = self._adapted_outputs(block, samples), False
-        facts = samples.index[zero_shot].assign(**(fixed | read_facts(metadata, self.spec)))
-        outputs[zero_shot] = self._outputs(self._params.backbone, facts, samples.values[zero_shot])[:, 0]
+        if zero_shot.any():
+            self._require_zero_shot()
+            outputs[zero_shot] = self._outputs(self._params.backbone, facts[zero_shot], samples.take(zero_shot))[:, 0]
+        require(np.isfinite(outputs).all(), DIVERGED)
         prediction = np.where(reading.has_values, self._scale.restore(outputs, samples.index), np.nan)
         return reading.identified(["id", "task", "year"], {"prediction": prediction})
+
+    def last_hidden_layer(self, samples: Samples) -> Values:
+        """What the head is given, with no adaptation: (samples, width)."""
+        backbone, seen = self._learner.backbone, []
+        with backbone.get_submodule(backbone.head_name).register_forward_pre_hook(
+            lambda _, given: seen.append(given[0])
+        ):
+            self._outputs(self._params.backbone, samples.index, samples)
+        return np.concatenate(seen)
 
     @property
     def _year(self) -> list[str]:
@@ -105,6 +117,10 @@ class Regressor(Model):
     def _check_years(self, index: pd.DataFrame) -> None:
         for year in index["year"][(index["year"] - self._scale.middle_year).abs() > 100][:1] if self._year else ():
             require(False, f"The year {year:g} is far from those of training, around {self._scale.middle_year:.0f}.")
+
+    @cached_property
+    def _engine(self) -> Engine:
+        return build_engine("serial" if self.spec.blueprint.source else "batched", self._learner)
 
     @cached_property
     def _history(self) -> History:
@@ -131,15 +147,13 @@ class Regressor(Model):
     def _adapted_outputs(self, block: list[Forecast], samples: Samples) -> Values:
         support = pad([forecast.support for forecast in block], max(1, *(len(f.support.rows) for f in block)), 0)
         query = pad([Pick(forecast.rows, 0, 1) for forecast in block], max(len(f.rows) for f in block), 0)
-        x = self.spec.preparation(samples.values[query.rows.ravel()]).reshape(*query.rows.shape, -1)
+        x = self._prepare(samples.take(query.rows.ravel())).reshape(*query.rows.shape, -1)
         episodes = without_dropout(
             self._task_metadata[[forecast.task for forecast in block]],
             (self.saved.adapted["x"][support.rows], support.y, support.weight),
             (x, query.y, query.weight),
         )
-        outputs = BatchedEngine(self._learner, compile=False).outputs(
-            self._flat, episodes, self._learner.config.adapt_steps
-        )
+        outputs = self._engine.outputs(self._flat, episodes, self._learner.config.adapt_steps)
         return outputs.numpy()[query.weight > 0, 0]
 
 

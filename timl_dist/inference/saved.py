@@ -5,7 +5,7 @@ from typing import Self
 
 from upath import UPath
 
-from timl_dist.data.files import Location, is_vacant
+from timl_dist.data.files import Location, is_vacant, write_bytes
 from timl_dist.data.preparation import Preparation
 from timl_dist.data.schema import Record, Schema
 from timl_dist.data.tensor_file import Arrays, digest, prefixed, read_arrays, under, write_arrays
@@ -16,6 +16,7 @@ from timl_dist.tasks.metadata import Metadata
 
 FORMAT_VERSION = 1
 MODEL_FILE = "model.safetensors"
+FACTORY_FILE = "factory.py"
 RUN_MODEL = "model"
 
 Label = str | bool | int | float
@@ -33,6 +34,10 @@ class Spec(Record):
     classes: tuple[str, ...]
     """Those that had a task in training."""
     store_fingerprint: str
+
+    @property
+    def takes_year(self) -> bool:
+        return self.blueprint.model.backbone == "yield-lstm"
 
 
 class Adaptation(Record):
@@ -53,7 +58,7 @@ class Adaptation(Record):
 class Saved:
     spec: Spec
     weights: Arrays
-    """As meta-trained. Adapting never changes them."""
+    """As meta-trained, with any frozen parts. Adapting never changes them."""
     adaptation: Adaptation = field(default_factory=Adaptation)
     adapted: Arrays = field(default_factory=dict)
 
@@ -63,6 +68,8 @@ class Saved:
 
     def write(self, folder: Location) -> None:
         record = {"spec": self.spec.model_dump(mode="json"), "adaptation": self.adaptation.model_dump(mode="json")}
+        if source := record["spec"]["blueprint"].pop("source"):  # in a file of its own, to be read before it is trusted
+            write_bytes(UPath(folder) / FACTORY_FILE, source.encode())
         arrays = prefixed("weights", self.weights) | prefixed("adapted", self.adapted)
         write_arrays(UPath(folder) / MODEL_FILE, arrays, {"format_version": FORMAT_VERSION, **record})
 
@@ -74,6 +81,9 @@ class Saved:
         files = [file for file in (path / MODEL_FILE, path / RUN_MODEL / MODEL_FILE) if file.is_file()]
         require(files, f"{location} holds no model. If it is an unfinished run, `timl train` resumes it.")
         arrays, record = read_arrays(files[0], FORMAT_VERSION)
+        if (blueprint := record["spec"]["blueprint"])["model"]["factory"]:
+            require(files[0].with_name(FACTORY_FILE).is_file(), f"{location} has lost its {FACTORY_FILE}.")
+            blueprint["source"] = files[0].with_name(FACTORY_FILE).read_bytes().decode()
         spec, adaptation = Spec.model_validate(record["spec"]), Adaptation.model_validate(record["adaptation"])
         return cls(spec, under("weights", arrays), adaptation, under("adapted", arrays))
 

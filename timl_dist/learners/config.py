@@ -6,13 +6,16 @@ from typing import Literal
 from timl_dist.errors import require
 from timl_dist.models.config import Inputs, ModelConfig
 
-Objective = Literal["binary", "regression"]
+Objective = Literal["binary", "multiclass", "regression"]
 
 
 @dataclass(frozen=True)
 class LearnerConfig:
-    film: Literal["metadata", "none"] = "metadata"
+    kind: Literal["gradient", "prototype"] = "gradient"
+    film: Literal["metadata", "support", "none"] = "metadata"
     append_metadata: bool = False
+    adapts: Literal["all", "head"] = "all"
+    order: Literal[1, 2] = 2
     inner_lr: float = 0.1
     inner_steps: int = 1
     adapt_steps: int = 5
@@ -30,3 +33,7 @@ class Blueprint:
     metadata_width: int
     model: ModelConfig
     learner: LearnerConfig
+    outputs: int = 1
+    """The way of a multiclass episode, and otherwise 1."""
+    source: str = ""
+    """The text of the module that `model.factory` names."""

@@ -12,7 +12,7 @@ class Batch(NamedTuple):
     x: Tensor
     """(rows, width): prepared samples."""
     y: Tensor
-    """(rows,): 0 or 1, or a standardised target."""
+    """(rows,): 0 or 1, or a standardised target. For several classes, one-hot: (rows, way)."""
     weight: Tensor
     """(rows,): each row's share of the loss. It sums to 1, or to 0 for an empty batch. Padding weighs 0."""
     keep: Tensor

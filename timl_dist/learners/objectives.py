@@ -11,7 +11,7 @@ from timl_dist.learners.config import Objective
 from timl_dist.learners.episode import Batch
 
 Metric = TypeVar("Metric", float, NDArray[np.float64])
-METRIC: dict[Objective, str] = {"binary": "auc", "regression": "rmse"}
+METRIC: dict[Objective, str] = {"binary": "auc", "multiclass": "accuracy", "regression": "rmse"}
 
 
 def batch_loss(objective: Objective, outputs: Tensor, batch: Batch) -> Tensor:
@@ -19,6 +19,8 @@ def batch_loss(objective: Objective, outputs: Tensor, batch: Batch) -> Tensor:
     match objective:
         case "binary":
             per_row = F.softplus(outputs[:, 0]) - batch.y * outputs[:, 0]
+        case "multiclass":  # with fewer classes than outputs, the first outputs serve
+            per_row = -(outputs[:, : batch.y.shape[1]].log_softmax(-1) * batch.y).sum(-1)
         case "regression":
             per_row = (outputs[:, 0] - batch.y).square() / 2
     return (per_row * batch.weight).sum()
@@ -33,6 +35,9 @@ def episode_metrics(objective: Objective, outputs: Tensor, query: Batch) -> NDAr
                 pairs = (weight * y)[:, :, None] * (weight * (1 - y))[:, None, :]
                 wins = (1 + np.sign(scores - scores.mT)) / 2
                 return (wins * pairs).sum((1, 2)) / pairs.sum((1, 2))
+            case "multiclass":
+                right = np.where(np.isfinite(scores).all(-1), scores.argmax(-1) == y.argmax(-1), np.nan)
+                return (weight * right).sum(1) / weight.sum(1)
             case "regression":
                 return np.sqrt((weight * (scores[..., 0] - y) ** 2).sum(1) / weight.sum(1))
 

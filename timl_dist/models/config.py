@@ -1,8 +1,9 @@
 """What a network takes, and the settings that shape it."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+import re
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from timl_dist.errors import require
 
@@ -12,8 +13,9 @@ class Inputs:
     """The parts of a sample, which travels as one flat vector: its grid of values, then its features."""
 
     grid: tuple[int, ...]
-    """(steps, bands) for a series, or () for a sample that has only features."""
+    """(steps, bands) for a series, (channels, height, width) for an image, or () where there are only features."""
     features: int
+    kind: Literal["series", "image", "array"] = "series"
 
     @property
     def grid_width(self) -> int:
@@ -23,14 +25,22 @@ class Inputs:
     def width(self) -> int:
         return self.grid_width + self.features
 
+    @property
+    def is_series(self) -> bool:
+        return self.kind == "series" and bool(self.grid)
+
 
 @dataclass(frozen=True)
 class ModelConfig:
-    backbone: Literal["mlp", "lstm"] = "mlp"
+    backbone: Literal["mlp", "lstm", "yield-lstm", "yield-cnn", "conv4"] = "mlp"
     hidden: tuple[int, ...] = (128, 128)
     recurrent: int = 128
     dropout: float = 0.2
     encoder_dropout: float = 0.2
+    factory: str | None = None
+    arguments: dict[str, Any] = field(default_factory=dict)
+    modulate: tuple[str, ...] = ()
+    head: str | None = None
 
     def __post_init__(self) -> None:
         require(all(2 <= n <= 8192 for n in self.hidden), "model.hidden takes widths from 2 to 8192")
@@ -38,3 +48,11 @@ class ModelConfig:
         require(2 <= self.recurrent <= 4096, "model.recurrent must be from 2 to 4096")
         require(0 <= self.dropout < 1, "model.dropout must be at least 0 and below 1")
         require(0 <= self.encoder_dropout < 1, "model.encoder_dropout must be at least 0 and below 1")
+        require(
+            self.factory is None or re.fullmatch(r"(?!__main__)\w[\w.]*:\w+", self.factory),
+            "model.factory must be package.module:function, in a module other than the running script",
+        )
+        require(
+            self.factory or not (self.arguments or self.modulate or self.head),
+            "model.arguments, model.modulate and model.head go with model.factory",
+        )

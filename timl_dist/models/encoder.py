@@ -1,14 +1,17 @@
-"""The task encoder: from metadata to FiLM vectors."""
+"""Task encoders: from metadata, or from a support, to FiLM vectors."""
 
 from collections.abc import Sequence
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from timl_dist.models.layers import drop, per_layer
+from timl_dist.models.build import build_backbone
+from timl_dist.models.config import Inputs, ModelConfig
+from timl_dist.models.layers import drop, modulate, per_layer
 
 WIDTHS = (32, 64, 128)
 CHANNELS_PER_GROUP = 16
+SUMMARY_WIDTH = 64
 
 
 class TaskEncoder(nn.Module):
@@ -29,3 +32,19 @@ class TaskEncoder(nn.Module):
         for linear, norm, mask in zip(self.linears, self.norms, per_layer(keep, WIDTHS), strict=True):
             h = drop(norm(F.gelu(linear(h))), mask)
         return self.heads(h)
+
+
+class SupportEncoder(TaskEncoder):
+    """MMAML's: in place of metadata, the mean embedding of the support's samples with their answers."""
+
+    def __init__(self, inputs: Inputs, answers: int, config: ModelConfig, modulated: Sequence[int]) -> None:
+        super().__init__(SUMMARY_WIDTH, modulated)
+        self.sample = build_backbone(inputs, SUMMARY_WIDTH, config)
+        self.answer = nn.Linear(answers, 2 * SUMMARY_WIDTH)
+
+    def forward(self, support: Sequence[Tensor], keep: Tensor) -> Tensor:  # type: ignore[override]
+        x, y, weight = support
+        answers = y.reshape(len(y), -1)
+        answers = F.pad(answers, (0, self.answer.in_features - answers.shape[1]))  # `adapt` may have fewer classes
+        pairs = F.gelu(modulate(self.sample(x, x[:, :0], x[:, :0]), self.answer(answers)))
+        return super().forward(weight[None] @ pairs, keep)

@@ -14,7 +14,10 @@ def augment(x: Values, raw: Values, inputs: Inputs, config: AugmentConfig, rng: 
     """Changes x in place. It is (episodes, rows, width), prepared from `raw`."""
     if config.noise:
         x += config.noise * rng.standard_normal(x.shape, np.float32)
-    if inputs.grid:
+    if config.rotate:  # all images of an episode alike, which makes new classes of the same kind
+        for images, turns in zip(x.reshape(*x.shape[:2], *inputs.grid), rng.integers(4, size=len(x)), strict=True):
+            images[:] = np.rot90(images, turns, (-2, -1))
+    if inputs.is_series:
         series, raw_series = (a[..., : inputs.grid_width].reshape(*a.shape[:2], *inputs.grid) for a in (x, raw))
         series = _borrow_gaps(_rescale(_retime(series, config, rng), config, rng), raw_series, config, rng)
         x[..., : inputs.grid_width] = series.reshape(*x.shape[:2], -1)

@@ -38,9 +38,14 @@ def tensor(array: NDArray[np.generic]) -> Tensor:
     return torch.from_numpy(array).clone(memory_format=torch.contiguous_format)
 
 
+def one_hot(y: NDArray[np.number], way: int) -> Values:
+    """With a way of 1, y itself."""
+    return (y[..., None] == np.arange(way) if way > 1 else y).astype(np.float32)
+
+
 def without_dropout(metadata: Values, *parts: tuple[Values, Values, Values]) -> Episode:
     """A block from metadata, (episodes, width), and from the x, y and weight of its supports and its queries."""
-    support, query = (Batch(tensor(x), tensor(y), tensor(w), torch.empty(*y.shape, 0)) for x, y, w in parts)
+    support, query = (Batch(tensor(x), tensor(y), tensor(w), torch.empty(*w.shape, 0)) for x, y, w in parts)
     return Episode(tensor(metadata[:, None]), torch.empty(len(metadata), 1, 0), support, query)
 
 

@@ -19,6 +19,9 @@ from timl_dist.errors import require, suggestion
 
 MAX_CATEGORIES = 4096
 CLIP_SPREADS = 3
+NUMBERS = ("feature_", "number_")
+
+Groups = dict[str, tuple[str, ...]]
 
 
 class Field(Record):
@@ -29,13 +32,18 @@ class Field(Record):
     categories: tuple[str, ...] = ()
     centre: tuple[float, ...] = ()
     spread: float = 1.0
+    members: dict[str, tuple[str, ...]] = {}
+    """For class groups: the categories that each class stands for. Each of n gets 1 / n."""
 
     @classmethod
-    def fit(cls, role: str, facts: pd.DataFrame) -> Self:
-        if role != "position" and not role.startswith("feature_"):
-            categories = tuple(sorted(facts[role].dropna().unique()))
-            require(len(categories) <= MAX_CATEGORIES, f"a metadata field has over {MAX_CATEGORIES} categories")
-            return cls(kind="category", role=role, categories=categories)
+    def fit(cls, role: str, facts: pd.DataFrame, classes: Sequence[str], groups: Groups) -> Self:
+        if role == "class_group":
+            names = sorted({group for name in classes for group in groups.get(name, ())})
+            return cls(kind="category", role="label", categories=tuple(names), members=groups)
+        if role != "position" and not role.startswith(NUMBERS):
+            names = sorted(classes if role == "label" else facts[role].dropna().unique())
+            require(len(names) <= MAX_CATEGORIES, f"metadata.fields: one has over {MAX_CATEGORIES:,} categories.")
+            return cls(kind="category", role=role, categories=tuple(names))
         values = pd.DataFrame(_numbers(role, facts))
         spread = float(np.sqrt(values.var(ddof=0).sum()))
         kind: Literal["position", "number"] = "position" if role == "position" else "number"
@@ -51,7 +59,14 @@ class Field(Record):
 
     def encode(self, facts: pd.DataFrame) -> Values:
         encoded = np.zeros((len(facts), self.width), np.float32)
-        if self.kind == "category":
+        if self.members and self.role in facts:
+            member, groups = cells.positions(facts[self.role], self.members), [*self.members.values(), ("",)]
+            for number in np.unique(member):
+                shares = np.bincount(
+                    cells.positions(groups[number], self.categories) % self.width, minlength=self.width
+                )
+                encoded[member == number] = shares / len(groups[number])
+        elif self.kind == "category":
             # An unknown category has the position -1, which is the last entry.
             position = cells.positions(facts[self.role], self.categories) if self.role in facts else -1
             encoded[np.arange(len(facts)), position] = 1
@@ -70,8 +85,13 @@ class Metadata(Record):
     fields: tuple[Field, ...]
 
     @classmethod
-    def fit(cls, roles: Sequence[str], facts: pd.DataFrame) -> Self:
-        return cls(fields=tuple(Field.fit(role, facts) for role in roles))
+    def fit(cls, roles: Sequence[str], facts: pd.DataFrame, classes: Sequence[str], groups: Groups) -> Self:
+        return cls(fields=tuple(Field.fit(role, facts, classes, groups) for role in roles))
+
+    @property
+    def class_entries(self) -> NDArray[np.bool_]:
+        """Marks the entries that depend on the class. An episode of several classes has their mean there."""
+        return np.array([field.role == "label" for field in self.fields for _ in range(field.width)], bool)
 
     @property
     def width(self) -> int:
@@ -101,7 +121,9 @@ def available_fields(schema: Schema) -> dict[str, str]:
     """From each name that `metadata.fields` takes to its role."""
     fields = {name: f"feature_{position}" for position, name in enumerate(schema.features)}
     fields |= {name: role for role, name in schema.text_roles.items() if role not in ("id", "label")}
-    return fields | ({"class": "label"} if schema.label else {}) | ({"position": "position"} if schema.lat else {})
+    fields |= {name: f"number_{position}" for position, name in enumerate(schema.numbers)}
+    fields |= {"class": "label", "class_group": "class_group"} if schema.label else {}
+    return fields | ({"position": "position"} if schema.lat else {})
 
 
 def field_roles(names: Sequence[str], schema: Schema) -> list[str]:
@@ -133,10 +155,16 @@ def summarise(facts: pd.DataFrame, owner: Rows) -> pd.DataFrame:
         means = pd.DataFrame(geography.points(facts)).groupby(owner).mean()
         summary["lat"], summary["lon"] = geography.degrees(means.to_numpy())
     for role in facts.columns:
-        if role.startswith("feature_"):
+        if role.startswith(NUMBERS):
             summary[role] = facts[role].astype(float).groupby(owner).mean()
         elif role.startswith(("group_", "task")):
             counts = pd.DataFrame({"owner": owner, role: facts[role].array}).groupby(["owner", role]).size()
             ranked = counts.sort_values(ascending=False, kind="stable").reset_index()
             summary[role] = ranked.drop_duplicates("owner").set_index("owner")[role].astype(object)
     return summary
+
+
+def summarise_each(facts: pd.DataFrame, scopes: list[Rows], scope_of_task: list[int]) -> pd.DataFrame:
+    """For each task, the summary of its scope's rows."""
+    owner = np.repeat(np.arange(len(scopes)), list(map(len, scopes)))
+    return summarise(facts.iloc[np.concatenate(scopes or [owner])], owner).iloc[scope_of_task].reset_index(drop=True)

@@ -16,7 +16,7 @@ class RegressionTasks:
     ) -> None:
         """`facts` and `y` cover the store. The tasks use `rows` alone, and put only those in `asked` in a query."""
         self.history, self.store_row = History(facts.iloc[rows], y[rows], config), rows
-        self.config, self.support_rows = config, config.shots
+        self.config, self.support_rows, self.query_rows = config, config.shots, config.queries
         self.asked = np.isin(rows, asked)
         if (year := self.history.year) is not None:
             self.asked &= year > year.min()  # nothing comes before the first year to adapt on

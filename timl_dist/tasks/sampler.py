@@ -4,9 +4,9 @@ from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from timl_dist.data.frames import Rows
+from timl_dist.tasks.task_set import TaskSet, clusters_of
 
 
 class Stream(IntEnum):
@@ -30,19 +30,29 @@ class Shard(NamedTuple):
 
 
 class Sampler:
-    """Cuts the live tasks, in store order, into runs of equal weight, and draws one task from each by weight.
+    """Lines up the live tasks, each as long as it weighs, and draws at points along the line.
 
-    There is a run for each episode, and a shard takes neighbouring runs, so it keeps to one part of the store.
+    - `stratified` keeps store order and draws one point in each equal run, so a shard keeps to one part of the store.
+    - `diverse` lines them up by cluster and spaces the points evenly, so a step spans as many clusters as it can.
+    - `random` draws the points independently.
+
+    Under each, a task is drawn in proportion to its weight.
     """
 
-    def __init__(self, weights: NDArray[np.float64], seed: int, episodes: int, shards: int) -> None:
-        self.weights, self.seed, self.episodes, self.shards = weights, seed, episodes, shards
+    def __init__(self, tasks: TaskSet, kind: str, seed: int, episodes: int, shards: int) -> None:
+        self.weights, self.kind, self.seed, self.episodes, self.shards = tasks.weights, kind, seed, episodes, shards
+        self.cluster = clusters_of(tasks)[0]
         self._live: Rows | None = None
 
     def draw(self, step: int, live: Rows) -> list[Shard]:
+        rng, runs = generator(self.seed, Stream.TASKS, step), np.arange(self.episodes)
+        points = rng.random(self.episodes)
+        if self.kind == "stratified":
+            points = (runs + points) / self.episodes
+        elif self.kind == "diverse":
+            place = rng.permutation(self.cluster.max() + 1)[self.cluster[live]] + rng.random(len(live))
+            live, points = live[np.argsort(place)], (runs + points[0]) / self.episodes
         if live is not self._live:  # the ledger makes a new array whenever it forgets
             self._live, self._cumulative = live, np.cumsum(self.weights[live])
-        within_run = generator(self.seed, Stream.TASKS, step).random(self.episodes)
-        targets = (np.arange(self.episodes) + within_run) / self.episodes * self._cumulative[-1]
-        tasks = live[np.searchsorted(self._cumulative[:-1], targets, side="right")]
+        tasks = live[np.searchsorted(self._cumulative[:-1], points * self._cumulative[-1], side="right")]
         return [Shard(step, number, part) for number, part in enumerate(np.array_split(tasks, self.shards))]

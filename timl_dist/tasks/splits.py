@@ -1,6 +1,6 @@
 """Splits rows for validation. Tasks overlap, so the rows are split first and tasks are built on each side."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import NamedTuple
 
 import numpy as np
@@ -10,17 +10,20 @@ from numpy.typing import NDArray
 from timl_dist.data import geography
 from timl_dist.data.frames import Rows
 from timl_dist.tasks.config import ValidationConfig
+from timl_dist.tasks.task_set import rows_by_key
 
 ATTEMPTS_PER_UNIT = 4
 
 
 class Split(NamedTuple):
+    """Positions in the index that was split."""
+
     training: Rows
     validation: Rows
     description: str
 
 
-def no_split(index: pd.DataFrame) -> Split:
+def no_split(index: Sized) -> Split:
     return Split(np.arange(len(index)), np.arange(0), "no rows")
 
 
@@ -69,9 +72,21 @@ def split_by_year(index: pd.DataFrame, config: ValidationConfig) -> Split:
     return Split(np.flatnonzero(year < first), np.flatnonzero(year >= first), f"the years from {first:g}")
 
 
-def split_by_task(index: pd.DataFrame, config: ValidationConfig) -> Split:
-    """Holds out whole tasks."""
-    held_out = _whole_units(index["task"].cat.codes.to_numpy(), config.share, np.random.default_rng(config.seed))
-    return (
-        Split(np.flatnonzero(~held_out), np.flatnonzero(held_out), "whole tasks") if held_out.any() else no_split(index)
-    )
+def split_by_unit(index: pd.DataFrame, unit: NDArray[np.integer], config: ValidationConfig, least: int = 1) -> Split:
+    """Holds out a share of the units whole, and at least `least` of them: tasks, classes or clusters."""
+    distinct = np.random.default_rng(config.seed).permutation(np.unique(unit))
+    count = max(least, round(config.share * len(distinct)))
+    if 2 * count > len(distinct):
+        return no_split(index)
+    held_out = np.isin(unit, distinct[:count])
+    return Split(np.flatnonzero(~held_out), np.flatnonzero(held_out), f"{count:,} whole {config.by}")
+
+
+def split_within_classes(index: pd.DataFrame, config: ValidationConfig, least: int) -> Split:
+    """Holds out a share of each class in each group, and at least `least` rows, where as many are left to train on."""
+    keys = index.filter(regex="^(label|task|group_)").reset_index(drop=True)
+    rng, held_out = np.random.default_rng(config.seed), np.zeros(len(index), bool)
+    for rows in rows_by_key(keys):
+        if len(rows) >= 2 * (count := max(least, round(config.share * len(rows)))):
+            held_out[rng.choice(rows, count, replace=False)] = True
+    return Split(np.flatnonzero(apart(index, held_out)), np.flatnonzero(held_out), "some samples of each class")

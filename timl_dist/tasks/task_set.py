@@ -29,7 +29,7 @@ class TaskSet(Protocol):
 
     @property
     def facts(self) -> pd.DataFrame:
-        """A row for each task, from which its metadata is encoded."""
+        """A row for each task, from which its metadata is encoded. Its `cluster`, if any, is its class group."""
 
     @property
     def too_small(self) -> int:
@@ -39,8 +39,18 @@ class TaskSet(Protocol):
     def support_rows(self) -> int:
         """The most rows that a support holds."""
 
+    @property
+    def query_rows(self) -> int: ...
+
     def draw(self, task: int, rng: np.random.Generator) -> tuple[Pick, Pick]:
         """A support and a query that share no row."""
+
+
+def clusters_of(tasks: TaskSet) -> tuple[Rows, list[str]]:
+    """Each task's cluster, and their names: its class group, or else its class, or else its outermost group."""
+    known = tasks.facts.reindex(columns=["cluster", "label", "group_0"]).astype(object)
+    number, names = pd.factorize(known.bfill(axis=1)["cluster"].fillna("other"))
+    return number, list(names)
 
 
 def rows_by_key(keys: pd.DataFrame) -> list[Rows]:

@@ -17,6 +17,8 @@ FORMAT_VERSION = 1
 class Checkpoint:
     config: Config
     store_fingerprint: str
+    source: str
+    """Of the user's factory. It is only compared, never run."""
     progress: Progress
     arrays: Arrays
 
@@ -34,6 +36,7 @@ def write_checkpoint(path: UPath, plan: Plan, state: State) -> None:
         "format_version": FORMAT_VERSION,
         "settings": plan.config.settings,
         "store_fingerprint": plan.spec.store_fingerprint,
+        "source": plan.spec.blueprint.source,
         "progress": asdict(state.progress),
     }
     write_arrays(path, arrays, record)
@@ -42,5 +45,9 @@ def write_checkpoint(path: UPath, plan: Plan, state: State) -> None:
 def read_checkpoint(path: UPath) -> Checkpoint:
     arrays, record = read_arrays(path, FORMAT_VERSION)
     return Checkpoint(
-        Config.of(record["settings"]), record["store_fingerprint"], Progress(**record["progress"]), arrays
+        Config.of(record["settings"]),
+        record["store_fingerprint"],
+        record["source"],
+        Progress(**record["progress"]),
+        arrays,
     )

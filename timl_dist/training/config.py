@@ -14,11 +14,18 @@ from timl_dist.engines.engine import EngineName
 from timl_dist.errors import InputError, require, suggestion
 from timl_dist.learners.config import LearnerConfig
 from timl_dist.models.config import ModelConfig
-from timl_dist.tasks.config import AugmentConfig, MetadataConfig, TaskConfig, ValidationConfig
+from timl_dist.tasks.config import (
+    AugmentConfig,
+    HoldoutConfig,
+    MetadataConfig,
+    SamplerConfig,
+    TaskConfig,
+    ValidationConfig,
+)
+from timl_dist.training.methods import Method
 
 Settings = dict[str, Any]
 """Values by dotted key, such as {"train.steps": 500}."""
-Method = Literal["timl", "maml", "no-forgetfulness", "no-encoder", "no-metadata"]
 
 MAX_CONFIG_BYTES = 2**20
 
@@ -31,7 +38,7 @@ class ForgetConfig(Record):
 
 
 class TrainConfig(Record):
-    steps: int = Field(2000, ge=1)
+    steps: int = Field(2000, ge=0)
     episodes_per_step: int = Field(32, ge=1, le=1_000_000)
     shards: int = Field(4, ge=1)
     lr: float = Field(3e-3, gt=0)
@@ -39,7 +46,7 @@ class TrainConfig(Record):
     weight_decay: float = Field(0.1, ge=0)
     clip_norm: float = Field(1.0, gt=0)
     seed: int = Field(0, ge=0, lt=2**63)
-    engine: EngineName = "batched"
+    engine: EngineName | None = None
     compile: bool | None = None
     block: int | None = Field(None, ge=1)
     threads: int = Field(1, ge=1, le=1024)
@@ -60,10 +67,12 @@ class Config(Record):
     model: ModelConfig = ModelConfig()
     learner: LearnerConfig = LearnerConfig()
     tasks: TaskConfig = TaskConfig()
+    sampler: SamplerConfig = SamplerConfig()
     metadata: MetadataConfig = MetadataConfig()
     augment: AugmentConfig = AugmentConfig()
     forget: ForgetConfig = ForgetConfig()
     validation: ValidationConfig = ValidationConfig()
+    holdout: HoldoutConfig = HoldoutConfig()
     train: TrainConfig = TrainConfig()
 
     @classmethod
@@ -77,11 +86,7 @@ class Config(Record):
         try:
             return cls.model_validate(nested)
         except ValidationError as error:
-            first = error.errors()[0]
-            if first["type"] == "value_error":
-                raise InputError(f"{first['ctx']['error']}.") from None
-            key = ".".join(map(str, first["loc"][:2]))
-            raise InputError(f"{key} cannot be {first['input']!r:.80}. {first['msg']}.") from None
+            raise explained(error) from None
 
     @property
     def settings(self) -> Settings:
@@ -89,6 +94,16 @@ class Config(Record):
 
     def to_yaml(self) -> str:
         return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+
+
+def explained(error: ValidationError) -> InputError:
+    first = error.errors()[0]
+    if first["type"] == "value_error":
+        return InputError(f"{first['ctx']['error']}.")
+    key = ".".join(map(str, first["loc"][:2]))
+    if first["type"] == "missing":
+        return InputError(f"{key} is missing.")
+    return InputError(f"{key} cannot be {first['input']!r:.80}. {first['msg']}.")
 
 
 def _keys(config: type[BaseModel]) -> Iterator[str]:
@@ -113,12 +128,16 @@ def flatten(nested: Mapping[str, Any]) -> Settings:
 
 
 def read_settings(path: Location) -> Settings:
+    return flatten(read_yaml(path))
+
+
+def read_yaml(path: Location) -> Mapping[str, Any]:
     file = UPath(path)
     require(file.is_file(), f"The config file {path} does not exist.")
     require(file.stat().st_size <= MAX_CONFIG_BYTES, f"{path} is over 1 MB, which is too large for a config.")
     content = _parse_yaml(file.read_bytes(), path) or {}
     require(isinstance(content, Mapping), f"{path} must hold settings, such as `train: {{steps: 500}}`.")
-    return flatten(content)
+    return content
 
 
 def parse_assignments(assignments: Sequence[str]) -> Settings:

@@ -3,66 +3,109 @@
 import math
 
 from timl_dist.data.store import Store
+from timl_dist.engines.engine import fits_vmap
 from timl_dist.errors import require
+from timl_dist.learners.build import build_learner
 from timl_dist.models.compiler import has_compiler
+from timl_dist.tasks.holdout import hold_out
 from timl_dist.tasks.metadata import field_roles
-from timl_dist.training.config import Config, Method, Settings
+from timl_dist.tasks.relations import ClassGroups
+from timl_dist.training.config import Config, Settings
+from timl_dist.training.methods import PRESETS
+from timl_dist.training.plan import make_blueprint
 
 MAX_BLOCK = 16
+DEFAULT_WAY = 5
 REGRESSION_THRESHOLD_SPREADS = 0.35
+DERIVED = ("train.engine", "train.compile", "train.block")
+"""Settings that are worked out from the others where they are null."""
 
-PRESETS: dict[Method, Settings] = {
-    "timl": {},
-    "maml": {"learner.film": "none", "forget.enabled": False},
-    "no-forgetfulness": {"forget.enabled": False},
-    "no-encoder": {"learner.film": "none", "learner.append_metadata": True},
-    "no-metadata": {"learner.film": "none"},
+BACKBONES: dict[str, Settings] = {
+    "mlp": {},
+    "lstm": {"model.hidden": [128]},
+    "yield-lstm": {"model.hidden": [256], "learner.inner_lr": 0.003},
+    "yield-cnn": {"model.hidden": [2048], "model.dropout": 0.5, "learner.inner_lr": 1e-4, "train.lr": 1e-4},
+    "conv4": {"model.hidden": [64] * 4},
 }
 
-# Eager milliseconds that compiling saves on an episode with one inner step, and the seconds that it costs.
-SAVED_MS = {"mlp": 1.0, "lstm": 10.0}
+# The milliseconds that compiling saves on an episode with one inner step, and the seconds that it costs.
+SAVED_MS = {"mlp": 1.0, "lstm": 10.0, "yield-lstm": 10.0, "yield-cnn": 10.0, "conv4": 5.0}
 COMPILE_COST_S = 50
 
 
 def resolve(store: Store, given: Settings) -> Config:
-    """In rising order of precedence: the store's defaults, the method's preset, and the given settings."""
-    method = Config.of({"method": given.get("method", "timl")}).method
-    config = Config.of(_for_store(store) | PRESETS[method] | given)
-    field_roles(config.metadata.fields, store.schema)
-    train = config.train
-    can_compile = train.engine == "batched" and has_compiler()
+    """In rising order of precedence: the store's defaults, the backbone's, the method's preset, the given settings."""
+    settings = _for_store(store)
+    first = Config.of(settings | given)
+    settings |= BACKBONES[first.model.backbone] | _for_episodes(store, first)
+    config = Config.of(settings | PRESETS[first.method] | given)
+    _check(store, config)
+    train, derived = config.train, {}
+    derived["train.engine"] = engine = train.engine or ("batched" if _fits_vmap(store, config) else "serial")
+    can_compile = engine == "batched" and has_compiler() and not config.model.factory
     require(
-        can_compile or not train.compile, "train.compile needs the batched engine and a C++ compiler (c++, or $CXX)."
+        can_compile or not train.compile,
+        "train.compile needs a built-in backbone, the batched engine and a C++ compiler (c++, or $CXX).",
     )
     shard = math.ceil(train.episodes_per_step / train.shards)
-    derived = {
-        "train.compile": can_compile and gains_from_compiling(config) if train.compile is None else train.compile,
-        "train.block": min(shard, train.block or math.ceil(shard / math.ceil(shard / MAX_BLOCK))),
-    }
-    return Config.of(config.settings | derived)
+    compile = can_compile and gains_from_compiling(config) if train.compile is None else train.compile
+    block = train.block or math.ceil(shard / math.ceil(shard / MAX_BLOCK))
+    return Config.of(config.settings | derived | {"train.compile": compile, "train.block": block})
 
 
 def gains_from_compiling(config: Config) -> bool:
     episodes = config.train.steps * config.train.episodes_per_step
-    return episodes * max(1, config.learner.inner_steps) * SAVED_MS[config.model.backbone] / 1000 > COMPILE_COST_S
+    passes = config.learner.inner_steps if config.learner.kind == "gradient" else 0
+    return episodes * max(0.3, passes) * SAVED_MS[config.model.backbone] / 1000 > COMPILE_COST_S
+
+
+def _fits_vmap(store: Store, config: Config) -> bool:
+    if not config.model.factory:
+        return True
+    return not config.tasks.pooled and fits_vmap(
+        build_learner(make_blueprint(store.schema, config, 1, config.tasks.way or 1))
+    )
+
+
+def _check(store: Store, config: Config) -> None:
+    schema, tasks, by = store.schema, config.tasks, config.validation.by
+    roles = field_roles(config.metadata.fields, schema)
+    require(schema.label or not (tasks.way or tasks.hard), "tasks.way and tasks.hard need a store of classes.")
+    uses_hierarchy = tasks.hard or tasks.cluster_size or by == "clusters" or "class_group" in roles
+    require(
+        store.manifest.hierarchy or not uses_hierarchy, "Clusters and class groups need an import with --hierarchy."
+    )
+    require(schema.image or not config.augment.rotate, "augment.rotate needs a store of images.")
+    require(
+        not (tasks.way and tasks.zero_shot),
+        "tasks.zero_shot must be 0 with tasks.way, whose classes come in any order.",
+    )
+    require(not (tasks.pooled and config.metadata.fields), "tasks.pooled has one task, so metadata.fields must be [].")
+    needed = {"year": "target and year", "tasks": "task"}.get(by, "label")
+    require(set(needed.split(" and ")) <= set(schema.roles), f"validation.by {by!r} needs a store with a {needed}.")
 
 
 def _for_store(store: Store) -> Settings:
     schema = store.schema
     fields = [
-        *["class"] * bool(schema.label),
         *["position"] * bool(schema.lat),
-        *(schema.groups if schema.task else ()),
+        *(schema.groups if schema.task or schema.shape else ()),
+        *schema.numbers,
     ]
-    settings: Settings = {"metadata.fields": fields, "augment.noise": 0.2}
+    settings: Settings = {"metadata.fields": fields, "augment.noise": 0 if schema.shape else 0.2}
     if schema.target:
         return settings | {
             "model.hidden": [64, 64],
-            "augment.noise": 0.8,  # a few years of weather are easily memorised
+            "augment.noise": 0 if schema.shape else 0.8,  # a few years of weather are easily memorised
             "train.steps": 400,
             "validation.every": 50,
-            "forget.threshold": float(f"{REGRESSION_THRESHOLD_SPREADS * store.index['target'].std(ddof=0):.4g}"),
+            "validation.by": "year" if schema.year else "tasks",
         }
+    if schema.shape:
+        settings["tasks.way"] = max(2, min(DEFAULT_WAY, len(store.manifest.categories["label"])))
+    if schema.image:
+        settings |= {"model.backbone": "conv4", "train.episodes_per_step": 8, "train.shards": 2, "train.lr": 0.002}
+        settings |= {"train.steps": 5000, "train.weight_decay": 0.01, "validation.every": 500}
     if schema.bands:
         steps_per_fortnight = len(schema.times) / 24  # a series is taken to span about a year
         in_time = {"shift": 1.0, "warp": 0.7, "row_shift": 0.5}
@@ -70,3 +113,27 @@ def _for_store(store: Store) -> Settings:
         in_value = {"gain": 0.2, "offset": 0.25, "date_offset": 0.2, "row_gain": 0.1, "borrowed_gaps": 0.5}
         settings |= {f"augment.{name}": value for name, value in in_value.items()}
     return settings
+
+
+def _for_episodes(store: Store, config: Config) -> Settings:
+    """What depends on the kind of episode, which the user's settings may have chosen."""
+    if store.schema.target:
+        seen = hold_out(store, config.holdout, ClassGroups(store, config.tasks)).seen
+        spread = store.index["target"].iloc[seen].std(ddof=0)
+        return {"forget.threshold": float(f"{REGRESSION_THRESHOLD_SPREADS * spread:.4g}")}
+    if not (way := config.tasks.way):
+        fields = ["class", *["class_group"] * bool(store.manifest.hierarchy), *_for_store(store)["metadata.fields"]]
+        return {"metadata.fields": fields}
+    bounds = store.index.filter(regex="^(label|task|group_)")
+    shots, queries = (5, 3) if bounds.groupby(list(bounds), observed=True).size().median() >= 40 else (1, 1)
+    return {
+        "metadata.fields": [*["class_group"] * bool(store.manifest.hierarchy), *_for_store(store)["metadata.fields"]],
+        "tasks.shots": shots,
+        "tasks.queries": way * queries,
+        "tasks.zero_shot": 0,
+        "learner.adapt_steps": 3,
+        "forget.threshold": 0.99,
+        "forget.window": 100,
+        "validation.by": "tasks" if store.schema.task else "place" if store.schema.lat else "samples",
+        "validation.share": 0.1 if store.schema.lat else 0.2,
+    }

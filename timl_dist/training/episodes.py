@@ -1,13 +1,14 @@
 """Draws episodes from a store."""
 
 import numpy as np
+import pandas as pd
 
 from timl_dist.data.frames import Rows
 from timl_dist.data.store import Store
 from timl_dist.learners.episode import Episode, take
-from timl_dist.learners.gradient import Learner
+from timl_dist.learners.learner import Learner
 from timl_dist.tasks.augment import augment
-from timl_dist.tasks.blocks import dropout_masks, pad, without_dropout
+from timl_dist.tasks.blocks import dropout_masks, one_hot, pad, without_dropout
 from timl_dist.tasks.task_set import TaskSet
 from timl_dist.training.plan import Plan
 
@@ -16,27 +17,38 @@ class Episodes:
     def __init__(self, plan: Plan, tasks: TaskSet, store: Store, learner: Learner) -> None:
         self.config, self.spec, self.tasks, self.store, self.learner = plan.config, plan.spec, tasks, store, learner
         self.metadata = plan.spec.metadata.encode(tasks.facts)
+        self.class_entries = plan.spec.metadata.class_entries & bool(plan.config.tasks.way)
+        if self.class_entries.any():
+            self.label = store.index["label"].cat.codes.to_numpy()
+            self.class_metadata = plan.spec.metadata.encode(pd.DataFrame({"label": store.manifest.categories["label"]}))
 
     def draw(self, tasks: Rows, rng: np.random.Generator, training: bool) -> Episode:
         """An episode of each task. Only one for training has augmentation, dropout, or a support left empty."""
-        config, support_rows = self.config, self.tasks.support_rows
+        config, spec, support_rows = self.config, self.spec, self.tasks.support_rows
         supports, queries = zip(*(self.tasks.draw(task, rng) for task in tasks.tolist()), strict=True)
         filler = np.array([query.rows[0] for query in queries])
-        support, query = pad(supports, support_rows, filler), pad(queries, config.tasks.queries, filler)
-        raw = self.store.read(np.hstack([support.rows, query.rows]))
-        x = self.spec.preparation(raw.reshape(-1, raw.shape[-1])).reshape(raw.shape)
-        metadata = self.metadata[tasks]
+        support, query = pad(supports, support_rows, filler), pad(queries, self.tasks.query_rows, filler)
+        raw = self.store.read(rows := np.hstack([support.rows, query.rows]))
+        x = spec.preparation(raw.reshape(-1, raw.shape[-1])).reshape(raw.shape)
+        metadata = self.metadata[
+            rng.integers(len(self.metadata), size=len(tasks)) if config.metadata.shuffle else tasks
+        ]
+        if self.class_entries.any() and not config.metadata.shuffle:
+            metadata = np.where(self.class_entries, self.class_metadata[self.label[support.rows]].mean(1), metadata)
         if training:
-            augment(x, raw, self.spec.table.inputs, config.augment, rng)
-            metadata = self.spec.metadata.blur(metadata, config.metadata.unknown, config.metadata.noise, rng)
+            augment(x, raw, spec.table.inputs, config.augment, rng)
+            metadata = spec.metadata.blur(metadata, config.metadata.unknown, config.metadata.noise, rng)
             support.weight[rng.random(len(tasks)) < config.tasks.zero_shot] = 0
-        block = without_dropout(metadata, (x[:, :support_rows], *support[1:]), (x[:, support_rows:], *query[1:]))
+        if spec.takes_year:
+            x = spec.preparation.with_year(x, self.store.index["year"].to_numpy()[rows])
+        parts = zip(np.hsplit(x, [support_rows]), (support, query), strict=True)
+        block = without_dropout(metadata, *((x, one_hot(p.y, spec.blueprint.outputs), p.weight) for x, p in parts))
         return self._with_dropout(block, rng) if training else block
 
     def _with_dropout(self, block: Episode, rng: np.random.Generator) -> Episode:
         model, backbone, encoder = self.config.model, self.learner.backbone, self.learner.encoder
         support, query = (
-            batch._replace(keep=dropout_masks((*batch.y.shape, sum(backbone.dropped)), model.dropout, rng))
+            batch._replace(keep=dropout_masks((*batch.weight.shape, sum(backbone.dropped)), model.dropout, rng))
             for batch in (block.support, block.query)
         )
         shape = (len(block.metadata), 1, sum(encoder.dropped) if encoder else 0)

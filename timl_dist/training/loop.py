@@ -20,7 +20,7 @@ MAX_SKIPPED, AMONG_LATEST = 10, 100
 
 def meta_train(plan: Plan, state: State, pool: Pool, checkpoint: Callable[[State], None]) -> Iterator[Event]:
     train, progress, ledger, names = plan.config.train, state.progress, state.ledger, plan.tasks.names
-    sampler = Sampler(plan.tasks.weights, train.seed, train.episodes_per_step, train.shards)
+    sampler = Sampler(plan.tasks, plan.config.sampler.kind, train.seed, train.episodes_per_step, train.shards)
     while progress.step < progress.steps:
         shards = sampler.draw(progress.step, ledger.live)
         tasks = np.concatenate([shard.tasks for shard in shards])

@@ -1,20 +1,29 @@
 """Everything about a fit that is fixed before its first step. The coordinator makes it, and sends it to each worker."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from timl_dist.data.frames import Rows
+from timl_dist.data.frames import Rows, Values
 from timl_dist.data.preparation import Preparation
+from timl_dist.data.schema import Schema
 from timl_dist.data.store import Store
+from timl_dist.data.tensor_file import Arrays
 from timl_dist.errors import require
 from timl_dist.inference.saved import Spec
-from timl_dist.learners.config import Blueprint
+from timl_dist.learners.build import build_learner
+from timl_dist.learners.config import Blueprint, Objective
+from timl_dist.models.factory import find_source
 from timl_dist.tasks import splits
 from timl_dist.tasks.classes import ClassTasks
+from timl_dist.tasks.holdout import hold_out
 from timl_dist.tasks.metadata import Metadata, field_roles, stored_facts
+from timl_dist.tasks.multiway import MultiwayTasks, PooledTask
+from timl_dist.tasks.nearby import NearbyTasks
 from timl_dist.tasks.regression import RegressionTasks
+from timl_dist.tasks.relations import ClassGroups
 from timl_dist.tasks.splits import Split
 from timl_dist.tasks.task_set import TaskSet
 from timl_dist.training.config import Config
@@ -30,6 +39,9 @@ class Plan:
     tasks: TaskSet
     validation: TaskSet | None
     split: Split
+    initial: Values
+    frozen: Arrays
+    """What a user's module holds and training never changes."""
 
     @property
     def validation_blocks(self) -> list[Rows]:
@@ -44,52 +56,85 @@ class Plan:
     @property
     def is_refitted(self) -> bool:
         """The latest years matter most to a forecast, so once they have chosen the steps, they are trained on too."""
-        return self.validation is not None and self.spec.table.target is not None and self.spec.table.year is not None
+        return self.validation is not None and self.config.validation.by == "year" and self.config.train.steps > 0
 
 
 def make_plan(store: Store, config: Config, validate: bool = True) -> Plan:
     schema, roles = store.schema, field_roles(config.metadata.fields, store.schema)
-    facts = stored_facts(store, roles)
-    split = _split(facts, store, config) if validate and config.validation.share else splits.no_split(facts)
+    facts, groups = stored_facts(store, roles), ClassGroups(store, config.tasks)
+    seen = hold_out(store, config.holdout, groups).seen
+
+    def class_tasks(rows: Rows) -> TaskSet:
+        if config.tasks.pooled:
+            return PooledTask(facts, rows, config.tasks)
+        return (MultiwayTasks if config.tasks.way else ClassTasks)(facts, rows, schema, config.tasks, groups)
+
+    split = splits.no_split(seen)
+    if validate and config.validation.share:
+        split = _split(facts.iloc[seen], config, groups, lambda where: bool(class_tasks(seen[where]).names))
+    split = Split(seen[split.training], seen[split.validation], split.description)
     preparation = Preparation.fit(store, split.training)
 
-    def build(rows: Rows, earlier: Rows) -> TaskSet:
+    def tasks_on(rows: Rows) -> TaskSet:
         if preparation.target is None:
-            return ClassTasks(facts, rows, schema, config.tasks)
-        known = np.union1d(rows, earlier) if schema.year else rows
+            return class_tasks(rows)
+        known = np.union1d(rows, split.training) if config.validation.by == "year" else rows
         return RegressionTasks(facts, preparation.target.standardise(facts), known, rows, config.tasks)
 
-    tasks = build(split.training, split.training)
+    tasks, validation = tasks_on(split.training), tasks_on(split.validation) if len(split.validation) else None
     require(tasks.names, f"{store.location} has no task to train on. {_what_a_task_needs(store, config)}")
-    metadata = Metadata.fit(roles, tasks.facts)
+    way = tasks.way if isinstance(tasks, MultiwayTasks | PooledTask) else 1
+    if config.sampler.near_position or config.sampler.near_classes:
+        tasks = NearbyTasks(tasks, config.sampler, groups)
+    classes = sorted(set(tasks.facts.get("label", ()) if way == 1 else facts["label"].iloc[split.training]))
+    metadata = Metadata.fit(roles, tasks.facts, classes, groups.by_class)
     spec = Spec(
         table=schema,
         preparation=preparation,
         metadata=metadata,
-        blueprint=Blueprint(schema.objective, schema.inputs, metadata.width, config.model, config.learner),
+        blueprint=make_blueprint(schema, config, metadata.width, way),
         tasks=config.tasks,
-        classes=tuple(sorted(set(tasks.facts.get("label", ())))),
+        classes=tuple(classes),
         store_fingerprint=store.manifest.fingerprint,
     )
-    validation = build(split.validation, split.training) if len(split.validation) else None
-    return Plan(store.location, config, spec, tasks, validation, split)
+    learner = build_learner(spec.blueprint, config.train.seed)
+    frozen = {name: value.numpy() for name, value in learner.frozen().items()}
+    validation = validation if validation and validation.names else None
+    return Plan(store.location, config, spec, tasks, validation, split, learner.initial().numpy(), frozen)
 
 
-def _split(facts: pd.DataFrame, store: Store, config: Config) -> Split:
-    if store.schema.target:
-        return (splits.split_by_year if store.schema.year else splits.split_by_task)(facts, config.validation)
+def make_blueprint(schema: Schema, config: Config, metadata_width: int, way: int) -> Blueprint:
+    model, inputs = config.model, schema.inputs
+    if model.backbone == "yield-lstm":
+        require(schema.year and schema.target, "model.backbone 'yield-lstm' needs a --target and a --year.")
+        inputs = replace(inputs, features=inputs.features + 1)
+    objective: Objective = "regression" if schema.target else "multiclass" if way > 1 else "binary"
+    source = find_source(model.factory) if model.factory else ""
+    return Blueprint(objective, inputs, metadata_width, model, config.learner, way, source)
 
-    def has_tasks(rows: Rows) -> bool:
-        return bool(ClassTasks(facts, rows, store.schema, config.tasks).names)
 
-    return splits.split_by_place(facts, config.tasks.cell_degrees, config.validation, has_tasks)
+def _split(index: pd.DataFrame, config: Config, groups: ClassGroups, has_tasks: Callable[[Rows], bool]) -> Split:
+    tasks, validation = config.tasks, config.validation
+    match validation.by:
+        case "place":
+            return splits.split_by_place(index, tasks.cell_degrees, validation, has_tasks)
+        case "year":
+            return splits.split_by_year(index, validation)
+        case "samples":
+            return splits.split_within_classes(index, validation, tasks.shots + tasks.queries_per_class)
+        case "tasks":
+            return splits.split_by_unit(index, index["task"].cat.codes.to_numpy(), validation)
+        case "classes":
+            return splits.split_by_unit(index, index["label"].cat.codes.to_numpy(), validation, tasks.way or 2)
+        case "clusters":
+            return splits.split_by_unit(index, groups.cluster[index["label"].cat.codes], validation)
 
 
 def _what_a_task_needs(store: Store, config: Config) -> str:
     if store.schema.target:
         return "A task needs a row that is not from the first year."
-    rows = config.tasks.shots + config.tasks.queries // 2
-    return (
-        f"A task needs {rows} samples of a class and {rows} of other classes within one group. "
-        "Lower tasks.shots or tasks.queries, or import with fewer groups."
-    )
+    tasks = config.tasks
+    rows = tasks.shots + tasks.queries_per_class
+    needs = f"{tasks.way} classes of {rows} samples" if tasks.way else f"{rows} samples of a class and {rows} of others"
+    where = "one group and, for hard episodes, one cluster" if tasks.way and tasks.hard else "one group"
+    return f"A task needs {needs} within {where}. Lower tasks.shots or tasks.queries, or import with fewer groups."

@@ -16,11 +16,11 @@ from timl_dist.data.schema import Record
 from timl_dist.data.store import Store
 from timl_dist.errors import InputError, require
 from timl_dist.inference.saved import RUN_MODEL, Saved
-from timl_dist.learners.gradient import Learner
+from timl_dist.learners.build import build_learner
 from timl_dist.learners.objectives import METRIC
 from timl_dist.training.checkpoint import read_checkpoint, write_checkpoint
 from timl_dist.training.config import Config, Settings
-from timl_dist.training.defaults import resolve
+from timl_dist.training.defaults import DERIVED, resolve
 from timl_dist.training.events import Event, Skipped, Started, Stepped
 from timl_dist.training.loop import meta_train
 from timl_dist.training.plan import make_plan
@@ -62,6 +62,10 @@ class Run:
             )
             self._require_same(checkpoint.config, settings)
             self.plan = make_plan(self.store, checkpoint.config, validate=not checkpoint.progress.earlier_steps)
+            require(
+                checkpoint.source == self.plan.spec.blueprint.source,
+                f"The code of model.factory has changed since the run in {out} began. Choose another --out.",
+            )
             self.state = checkpoint.restore(self.plan)
         else:
             is_free = not self.out.exists() or (self.out.is_dir() and not any(self.out.glob("[!.]*")))
@@ -72,7 +76,7 @@ class Run:
         self._first_step_s: float | None = None
 
     def _require_same(self, saved: Config, given: Settings) -> None:
-        stated = {key: value for key, value in given.items() if value is not None}
+        stated = {key: value for key, value in given.items() if value is not None or key not in DERIVED}
         asked = Config.of(saved.settings | stated).settings
         differences = [
             f"{key} is {old!r}, not {asked[key]!r}" for key, old in saved.settings.items() if asked[key] != old
@@ -130,7 +134,11 @@ class Run:
         """Writes the model, the ledger and the result. `started_s` is `time.perf_counter` when the job began."""
         progress, spec = self.state.progress, self.plan.spec
         flat = self.state.best if self.plan.validation and progress.best_step else self.state.params
-        saved = Saved(spec, {name: value.numpy() for name, value in Learner(spec.blueprint).named(flat).items()})
+        saved = Saved(
+            spec,
+            {name: value.numpy() for name, value in build_learner(spec.blueprint).named(flat).items()}
+            | self.plan.frozen,
+        )
         saved.write(self.out / RUN_MODEL)
         write_csv(self.out / LEDGER, self.state.ledger.table(self.plan.tasks.names))
         now, steps = time.perf_counter(), progress.earlier_steps + progress.steps

@@ -9,7 +9,6 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 from timl_dist.data.frames import Values
-from timl_dist.learners.gradient import Learner
 from timl_dist.learners.objectives import goodness
 from timl_dist.training.ledger import Ledger
 from timl_dist.training.plan import Plan
@@ -31,7 +30,7 @@ class Progress:
 class State:
     def __init__(self, plan: Plan, progress: Progress) -> None:
         self.train, self.objective, self.progress = plan.config.train, plan.spec.blueprint.objective, progress
-        self.params = Learner(plan.spec.blueprint, self.train.seed).initial()
+        self.params = torch.tensor(plan.initial)
         self.best = self.params.clone()
         self.moments = torch.zeros(2, len(self.params))
         self.updates = torch.zeros(())

@@ -1,0 +1,10 @@
+# The crop comparison of the TIML paper, with each region left out in turn.
+#   timl import table cawa.csv cawa.zarr --id sample_id --label label_1 --series 'ndvi_doy*' --group region --group year
+store: cawa.zarr
+folds: {leave_out: region}
+methods:
+  [timl, no-forgetfulness, no-encoder, no-metadata, shuffled-metadata, maml, mmaml, pretrain, scratch, forest,
+   tuned-forest, always-positive]
+seeds: [0, 1, 2]
+shots: [1, 5, 10]
+settings: {train.steps: 500}

@@ -1,0 +1,1 @@
+"""Experiments: methods x seeds x folds, baselines, and the report."""

@@ -1,0 +1,136 @@
+"""Means, paired intervals, and what they say in plain words."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from timl_dist.training.config import Config
+
+NOT_META_LEARNED = ("pretrain", "scratch")
+METRIC_NAMES = {"auc": "AUC", "f1": "F1", "accuracy": "accuracy", "rmse": "RMSE"}
+
+
+class Interval(NamedTuple):
+    """A mean, and half the width of its 95% interval, which is NaN for a single value."""
+
+    mean: float
+    margin: float
+
+    @classmethod
+    def of(cls, values: pd.Series) -> "Interval":
+        count = len(values)
+        return cls(values.mean(), stats.t.ppf(0.975, count - 1) * values.sem() if count > 1 else np.nan)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    scores: pd.DataFrame
+    configs: dict[str, Config | None]
+    """Each method's, in the experiment's order. None for a baseline without a run."""
+
+    @property
+    def metric(self) -> str:
+        return next(name for name in METRIC_NAMES if name in set(self.scores["metric"]))
+
+    @property
+    def shots(self) -> int:
+        return int(self.scores["shots"].max())
+
+    @property
+    def unit(self) -> tuple[str, list[str]]:
+        """What is independent enough to count. The draws of one task are not, nor the forecasts of one year."""
+        units = {"accuracy": ("episodes", ["fold", "draw"]), "rmse": ("folds", ["fold"])}
+        return units.get(self.metric, ("tasks", ["fold", "task"]))
+
+    def by_unit(self, method: str, shots: int, metric: str | None = None, hard: bool = False) -> pd.DataFrame:
+        """A row for each unit and a column for each seed."""
+        wanted = {"method": method, "shots": shots, "metric": metric or self.metric, "hard": hard}
+        rows = self.scores[(self.scores[list(wanted)] == pd.Series(wanted)).all(axis=1)]
+        return rows.pivot_table("value", self.unit[1], "seed")
+
+    def difference(self, method: str, other: str, shots: int) -> Interval:
+        """On the same draws. With several seeds, the interval takes in their spread too."""
+        differences = (self.by_unit(method, shots) - self.by_unit(other, shots)).dropna()
+        over_units, over_seeds = Interval.of(differences.mean(axis=1)), Interval.of(differences.mean())
+        return Interval(over_units.mean, np.hypot(over_units.margin, np.nan_to_num(over_seeds.margin)))
+
+    def summary(self, shots: int) -> pd.DataFrame:
+        """A row for each method that has answers. The difference is from the first of them."""
+        methods = [name for name in self.configs if len(self.by_unit(name, shots))]
+        rows = []
+        for name in methods:
+            table, difference = self.by_unit(name, shots), self.difference(name, methods[0], shots)
+            row = {"method": name, "shots": shots, self.unit[0]: len(table)}
+            row |= {
+                metric: self.by_unit(name, shots, metric).mean(axis=None) for metric in self.scores["metric"].unique()
+            }
+            row |= {"seed_error": table.mean().sem()}
+            paired = difference.mean + np.array([0, -1, 1]) * np.array([0, difference.margin, difference.margin])
+            rows.append(
+                row
+                | dict(zip(("difference", "low", "high"), paired * (1 if name != methods[0] else np.nan), strict=True))
+            )
+        return pd.DataFrame(rows)
+
+    def by_difficulty(self, method: str) -> pd.DataFrame:
+        """Accuracy on mixes of the hard and the random episodes."""
+        easy, hard = (self.by_unit(method, self.shots, hard=flag).mean(axis=1) for flag in (False, True))
+        count, points = min(len(easy), len(hard)), {}
+        for share in np.linspace(0, 1, 11) if count else ():
+            points[share] = Interval.of(
+                pd.concat([hard.iloc[: round(share * count)], easy.iloc[round(share * count) : count]])
+            )
+        return pd.DataFrame(list(points.values()), list(points), list(Interval._fields))
+
+    def verdicts(self) -> list[str]:
+        meta = {
+            name: config for name, config in self.configs.items() if config and config.method not in NOT_META_LEARNED
+        }
+        informed = [name for name, config in meta.items() if _reads_metadata(config)]
+        return [
+            self._verdict(
+                "Meta-learning", list(meta), [name for name in self.configs if name not in meta], "a baseline"
+            ),
+            self._verdict("Metadata", informed, _controls(meta, informed), "the same learner without metadata"),
+        ]
+
+    def _verdict(self, what: str, methods: list[str], others: list[str], control: str) -> str:
+        """The first method stands for the idea, so that it is not picked by its score. It meets the best control."""
+        if not methods or not others:
+            return f"{what} was not tested: that needs a method that uses it, and {control}."
+        sign, method = -1 if self.metric == "rmse" else 1, methods[0]
+        means = {name: self.by_unit(name, self.shots).mean(axis=None) for name in (method, *others)}
+        other = max(others, key=lambda name: sign * means[name])
+        mean, margin = self.difference(method, other, self.shots)
+        facts = f"{method} has {METRIC_NAMES[self.metric]} {means[method]:.3f}, and {other} has {means[other]:.3f}"
+        if np.isnan(margin):
+            return f"{what} cannot be judged from one of the {self.unit[0]} alone: {facts}."
+        finding = "made no clear difference" if abs(mean) <= margin else "helped" if sign * mean > 0 else "hurt"
+        interval = f"95% interval {mean - margin:+.3f} to {mean + margin:+.3f}"
+        return f"{what} {finding} on this data: {facts}, a difference of {mean:+.3f} ({interval})."
+
+
+def _reads_metadata(config: Config) -> bool:
+    learner = config.learner
+    return (
+        bool(config.metadata.fields)
+        and not config.metadata.shuffle
+        and (learner.film == "metadata" or learner.append_metadata)
+    )
+
+
+def _controls(meta: dict[str, Config], informed: list[str]) -> list[str]:
+    """The methods that lack the first informed one's metadata, and otherwise differ from it least."""
+    if not informed:
+        return []
+    ours = meta[informed[0]].settings
+    about_metadata = ("method", "metadata.", "learner.film", "learner.append_metadata")
+    differing = {
+        name: sum(value != ours[key] for key, value in config.settings.items() if not key.startswith(about_metadata))
+        for name, config in meta.items()
+        if name not in informed and config.learner.film != "support" and config.learner.kind == ours["learner.kind"]
+    }
+    return [name for name, count in differing.items() if count == min(differing.values())]

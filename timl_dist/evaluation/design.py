@@ -1,0 +1,139 @@
+"""What an experiment compares, and on which folds."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
+
+import numpy as np
+from pydantic import Field, ValidationError
+
+from timl_dist.data.schema import Record
+from timl_dist.data.store import Store
+from timl_dist.errors import require, suggestion
+from timl_dist.tasks.config import HoldoutConfig
+from timl_dist.tasks.holdout import group_role
+from timl_dist.training.config import Settings, explained, flatten
+from timl_dist.training.methods import Method
+
+Baseline = Literal["forest", "tuned-forest", "always-positive", "county-mean", "trend", "network", "deep-gp"]
+BASELINES: tuple[str, ...] = get_args(Baseline)
+NETWORK: Settings = {"method": "pretrain", "learner.adapt_steps": 0}
+UNSEEN_TASKS = 0.1
+MAX_FOLDS = 200
+
+
+class Folds(Record):
+    """At most one way to split. With none, it follows from the store."""
+
+    leave_out: str | None = None
+    temporal: tuple[int, int] | None = None
+    cells: int | None = Field(None, ge=2, le=MAX_FOLDS)
+    random: int | None = Field(None, ge=2, le=MAX_FOLDS)
+    classes: int | None = Field(None, ge=2)
+    clusters: int | None = Field(None, ge=1)
+
+
+class Design(Record):
+    store: str
+    folds: Folds = Folds()
+    methods: tuple[str, ...] = ()
+    variants: dict[str, dict[str, Any]] = {}
+    """More methods: from a name to its settings."""
+    settings: dict[str, Any] = {}
+    """For every method that trains."""
+    seeds: tuple[Annotated[int, Field(ge=0)], ...] = Field((0,), min_length=1)
+    shots: tuple[Annotated[int, Field(ge=1)], ...] = ()
+    draws: int = Field(10, ge=1, le=10_000)
+    episodes: int = Field(1600, ge=2, le=100_000)
+
+    @classmethod
+    def of(cls, content: Mapping[str, Any]) -> Self:
+        folds = content.get("folds")
+        for given, record in ((content, cls), (folds if isinstance(folds, Mapping) else {}, Folds)):
+            for key in map(str, given):
+                require(
+                    key in record.model_fields,
+                    f"An experiment has no key {key!r}. {suggestion(key, record.model_fields)}",
+                )
+        try:
+            design = cls.model_validate(content)
+        except ValidationError as error:
+            raise explained(error) from None
+        known = [*get_args(Method), *BASELINES]
+        for name in design.methods:
+            require(name in known, f"There is no method {name!r}. {suggestion(name, known)}")
+        for name in design.variants:
+            require(name not in known, f"The variant {name!r} needs a name of its own.")
+        require(len(design.folds.model_dump(exclude_none=True)) <= 1, "Choose one way to make folds.")
+        return design
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys((*self.methods, *self.variants)))
+
+    def training(self, name: str) -> Settings | None:
+        """The settings of a method's run, or None for a baseline that has no run."""
+        if name in ("network", "deep-gp"):
+            return flatten(self.settings) | NETWORK
+        if name in BASELINES:
+            return None
+        own = flatten(self.variants[name]) if name in self.variants else {"method": name}
+        return flatten(self.settings) | own | ({"train.steps": 0} if own.get("method") == "scratch" else {})
+
+
+def completed(design: Design, store: Store, way: int | None, trained_shots: int) -> Design:
+    """With the defaults that suit the store."""
+    schema = store.schema
+    methods = ["timl", "no-metadata", "pretrain", "scratch", "forest", *["always-positive"] * (not way)]
+    if schema.target:
+        methods = ["timl", "no-metadata", "network", "forest", "county-mean"]
+        methods += ["deep-gp"] * bool(schema.lat) + ["trend"] * bool(schema.year)
+    if way and not (schema.task or schema.lat):
+        groups = {parent for parent, child in store.manifest.hierarchy if child in store.manifest.categories["label"]}
+        folds = Folds(clusters=len(groups) // 4) if len(groups) >= 8 else Folds(classes=way)
+    elif schema.groups and len(store.manifest.categories["group_0"]) > 1:
+        folds = Folds(leave_out=schema.groups[0])
+    else:
+        folds = Folds(cells=5) if schema.lat else Folds()
+    folds = design.folds if design.folds != Folds() else folds
+    require(
+        folds != Folds(), "The store has no groups or positions to hold out. Import it with --group, or use --temporal."
+    )
+    shots = design.shots or [n for n in (1, 5) if n < trained_shots] + [trained_shots]
+    chosen = {"methods": design.methods if design.names else tuple(methods), "shots": tuple(sorted(set(shots)))}
+    return design.model_copy(
+        update=chosen | {"folds": folds, "store": store.location, "seeds": tuple(dict.fromkeys(design.seeds))}
+    )
+
+
+class Fold(NamedTuple):
+    name: str
+    holdout: HoldoutConfig
+
+
+def make_folds(folds: Folds, store: Store) -> list[Fold]:
+    index, is_forecast = store.index, bool(store.schema.target and store.schema.year)
+    if folds.temporal:
+        require("year" in index, "Temporal folds need a store that was imported with --year.")
+        years = [year for year in np.unique(index["year"])[1:] if folds.temporal[0] <= year <= folds.temporal[1]]
+        require(years, f"The store has no year from {folds.temporal[0]} to {folds.temporal[1]} with an earlier one.")
+        unseen = UNSEEN_TASKS if is_forecast else 0
+        return [Fold(f"{year:g}", HoldoutConfig(year=year, unseen_tasks=unseen)) for year in years]
+    if folds.classes or folds.clusters:
+        by: Literal["classes", "clusters"] = "classes" if folds.classes else "clusters"
+        return [Fold(f"unseen {by}", HoldoutConfig(by=by, count=folds.classes or folds.clusters or 0))]
+    # A forecast for a new place is also for a new year, or its neighbours in training would give that year away.
+    year = index["year"].max() if is_forecast else None
+    if folds.leave_out:
+        values = store.manifest.categories[group_role(store, folds.leave_out)]
+        require(len(values) <= MAX_FOLDS, f"Leaving out each {folds.leave_out} makes over {MAX_FOLDS} folds.")
+        return [
+            Fold(value, HoldoutConfig(by="group", column=folds.leave_out, value=value, year=year)) for value in values
+        ]
+    parts = folds.cells or folds.random or 0
+    return [
+        Fold(
+            f"part {part + 1}",
+            HoldoutConfig(by="cells" if folds.cells else "random", part=part, parts=parts, year=year),
+        )
+        for part in range(parts)
+    ]

@@ -1,0 +1,158 @@
+"""Runs methods x seeds x folds, resumably, and writes what they show."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import yaml
+from upath import UPath
+
+from timl_dist.data.files import Location, is_vacant, write_bytes, write_csv
+from timl_dist.data.store import Store
+from timl_dist.errors import require
+from timl_dist.evaluation.comparison import Comparison
+from timl_dist.evaluation.design import Design, completed, make_folds
+from timl_dist.evaluation.draws import MIN_QUERY_A_SIDE, make_draws
+from timl_dist.evaluation.jobs import SCORES, Job
+from timl_dist.evaluation.report import render
+from timl_dist.tracking.parent import parent_run
+from timl_dist.training.config import flatten, read_yaml
+from timl_dist.training.defaults import resolve
+
+DESIGN, REPORT, ALL_SCORES, SUMMARY = "experiment.yaml", "report.html", "scores.csv", "summary.csv"
+MAY_GROW = {"methods", "variants", "seeds", "store"}
+SUITS = {"always-positive": "auc", "county-mean": "rmse", "trend": "rmse", "network": "rmse", "deep-gp": "rmse"}
+
+OnJob = Callable[[str, int, int], None]
+
+
+@dataclass(frozen=True)
+class Findings:
+    scores: pd.DataFrame
+    """A row for each method, seed, fold, task, number of labels, draw and metric."""
+    summary: pd.DataFrame
+    """A row for each number of labels and method."""
+    verdicts: list[str]
+    report: str
+    run_id: str
+
+
+def evaluate(
+    store: Location,
+    out: Location,
+    *,
+    leave_out: str | None = None,
+    temporal: tuple[int, int] | None = None,
+    methods: Sequence[str] = (),
+    shots: Sequence[int] = (),
+    seeds: int = 1,
+    **options: Any,
+) -> Findings:
+    """An experiment with no file. It leaves out each outermost group in turn, unless told otherwise.
+
+    The other options are those of `experiment`.
+    """
+    require(seeds > 0, "The number of seeds must be above 0.")
+    folds = {"leave_out": leave_out, "temporal": temporal}
+    design = {"store": str(store), "folds": folds, "methods": methods, "shots": shots, "seeds": list(range(seeds))}
+    return experiment(design, out, **options)
+
+
+def experiment(
+    design: Location | Mapping[str, Any],
+    out: Location,
+    *,
+    store: Location | None = None,
+    settings: Mapping[str, Any] | None = None,
+    workers: int = 0,
+    address: str | None = None,
+    on_job: OnJob | None = None,
+) -> Findings:
+    """Runs the experiment in a YAML file or a mapping, or what is left of it. `store` and `settings` override its own.
+
+    With `workers`, that many jobs run at once on Ray. `on_job` gets each finished job's name, and the counts of
+    finished and of all jobs.
+    """
+    content = design if isinstance(design, Mapping) else read_yaml(design)
+    given = Design.of({**content, "store": str(store)} if store else content)
+    given = given.model_copy(update={"settings": flatten(given.settings) | flatten(settings or {})})
+    require(workers > 0 or (workers == 0 and not address), "--workers must be above 0 to run on Ray.")
+    folder, data = UPath(out) if UPath(out).protocol else UPath(out).absolute(), Store(given.store)
+    jobs = _plan_jobs(given, data, str(folder))
+    configs = {
+        job.method: job.settings and resolve(data, job.settings)
+        for job in jobs
+        if job.seed == jobs[0].seed and job.fold == jobs[0].fold
+    }
+    design_text = _claim(folder, jobs[0].design, data)
+    with parent_run(folder, jobs[0].design.model_dump(mode="json")) as parent:
+        pending = [job for job in jobs if not (job.folder / SCORES).exists()]
+        for done, job in enumerate(
+            _run(pending, parent.child_tags, parent.environment, workers, address), len(jobs) - len(pending) + 1
+        ):
+            if on_job:
+                on_job(str(job), done, len(jobs))
+        comparison = Comparison(
+            pd.concat([job.scores() for job in jobs], ignore_index=True),
+            {name: config or None for name, config in configs.items()},
+        )
+        summary = pd.concat(map(comparison.summary, sorted(set(comparison.scores["shots"]))), ignore_index=True)
+        write_csv(folder / ALL_SCORES, comparison.scores)
+        write_csv(folder / SUMMARY, summary)
+        write_bytes(folder / REPORT, render(comparison, jobs, design_text).encode())
+        parent.log(summary[["method", "shots", comparison.metric]], [DESIGN, ALL_SCORES, SUMMARY, REPORT])
+    return Findings(comparison.scores, summary, comparison.verdicts(), str(folder / REPORT), parent.run_id)
+
+
+def _plan_jobs(given: Design, store: Store, out: str) -> list[Job]:
+    """One for each method, seed, and fold that has something to test."""
+    tasks = resolve(store, given.settings).tasks
+    design = completed(given, store, tasks.way, tasks.shots)
+    metric = "rmse" if store.schema.target else "accuracy" if tasks.way else "auc"
+    for name in design.names:
+        require(SUITS.get(name, metric) == metric, f"The method {name!r} does not suit this kind of task.")
+    probes = (Job(design, tasks, out, "", 0, fold) for fold in make_folds(design.folds, store))
+    folds = [
+        job.fold for job in probes if any(draw.shots for draw in make_draws(store, job.holdout(store), design, tasks))
+    ]
+    require(
+        folds,
+        "No fold has enough samples to test on. "
+        + (
+            f"A class needs {max(design.shots) + MIN_QUERY_A_SIDE} on each side."
+            if metric == "auc"
+            else "Try other folds."
+        ),
+    )
+    return [
+        Job(design, tasks, out, name, seed, fold) for seed in design.seeds for fold in folds for name in design.names
+    ]
+
+
+def _claim(folder: UPath, design: Design, store: Store) -> str:
+    """Records the design in the folder. A resume may add methods and seeds, and change nothing else."""
+    record = design.model_dump(mode="json", exclude_none=True) | {"store_fingerprint": store.manifest.fingerprint}
+    if not is_vacant(folder):
+        require((folder / DESIGN).is_file(), f"{folder} exists and is not an experiment. Choose another --out.")
+        earlier = read_yaml(folder / DESIGN)
+        record["variants"] = earlier["variants"] | record["variants"]
+        changed = [key for key in record if key not in MAY_GROW and record[key] != earlier[key]]
+        changed += [name for name, settings in earlier["variants"].items() if record["variants"][name] != settings]
+        require(
+            not changed, f"{folder} holds an experiment that differs in {', '.join(changed)}. Choose another --out."
+        )
+    write_bytes(folder / DESIGN, (text := yaml.safe_dump(record, sort_keys=False, allow_unicode=True)).encode())
+    return text
+
+
+def _run(
+    jobs: list[Job], tags: Mapping[str, str], environment: Mapping[str, str], workers: int, address: str | None
+) -> Iterator[Job]:
+    run = partial(Job.run, tags=tags)
+    if not workers or not jobs:
+        return map(run, jobs)
+    from timl_dist.distributed.tasks import map_on_ray
+
+    return map_on_ray(run, jobs, workers, address, environment)

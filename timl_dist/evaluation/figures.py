@@ -1,0 +1,122 @@
+"""The report's plots."""
+
+import base64
+import io
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+from sklearn.manifold import TSNE
+from sklearn.metrics import silhouette_score
+
+from timl_dist.evaluation.comparison import METRIC_NAMES, Comparison
+
+MAX_COLOURS = 20
+MAX_POINTS = 2000
+COLOURS = [matplotlib.colormaps["tab20"](n) for n in (*range(0, 20, 2), *range(1, 20, 2))]
+STYLE = {
+    "text.parse_math": False,  # names are the user's text
+    "svg.fonttype": "none",
+    "svg.hashsalt": "timl",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+
+
+class Plot(NamedTuple):
+    title: str
+    caption: str
+    uri: str
+
+
+@contextmanager
+def _plot(plots: list[Plot], title: str, caption: str) -> Iterator[Axes]:
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, with its own fonts
+        figure = Figure((8, 4.2), layout="constrained")
+        yield (axes := figure.subplots())
+        drawn = [artist for artist in (*axes.lines, *axes.collections) if artist.get_gid()]
+        labels = [str(artist.get_gid())[:40] for artist in drawn]
+        figure.legend(drawn, labels, loc="outside right upper", frameon=False, fontsize="small")
+        figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
+    plots.append(Plot(title, caption, "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()))
+
+
+def _colour(comparison: Comparison, method: str) -> tuple[float, ...]:
+    return COLOURS[list(comparison.configs).index(method) % MAX_COLOURS]
+
+
+def against_labels(plots: list[Plot], comparison: Comparison) -> None:
+    sizes = sorted(set(comparison.scores["shots"]) - {0})
+    with _plot(
+        plots, "Score against the number of labels", "Every point has the same tasks and scored samples."
+    ) as axes:
+        for name in comparison.configs:
+            if name != "always-positive":
+                means = [comparison.by_unit(name, shots).mean(axis=None) for shots in sizes]
+                axes.plot(sizes, means, "o-", color=_colour(comparison, name), gid=name)
+        each = "task" if comparison.metric == "rmse" else "class"
+        axes.set(xscale="log", xlabel=f"labels for each {each}", ylabel=METRIC_NAMES[comparison.metric])
+        axes.set_xticks(sizes, list(map(str, sizes)))
+        axes.minorticks_off()
+
+
+def against_difficulty(plots: list[Plot], comparison: Comparison) -> None:
+    if not comparison.scores["hard"].any():
+        return
+    caption = "A hard episode takes all its classes from one cluster. The bands are 95% intervals over episodes."
+    with _plot(plots, "Accuracy against the share of hard episodes", caption) as axes:
+        for name in comparison.configs:
+            curve, colour = comparison.by_difficulty(name), _colour(comparison, name)
+            axes.plot(curve["mean"], color=colour, gid=name)
+            axes.fill_between(
+                curve.index,
+                curve["mean"] - curve["margin"],
+                curve["mean"] + curve["margin"],
+                color=colour,
+                alpha=0.15,
+                lw=0,
+            )
+        axes.set(xlabel="probability that a test episode is hard", ylabel="accuracy")
+
+
+def film_map(
+    plots: list[Plot], run: str, film: NDArray[np.float32], cluster: NDArray[np.intp], names: list[str]
+) -> None:
+    chosen = np.sort(np.random.default_rng(0).permutation(len(film))[:MAX_POINTS])
+    film, cluster = film[chosen], cluster[chosen]
+    if len(np.unique(film, axis=0)) < 4:
+        return
+    caption = f"A t-SNE of the FiLM vectors of the training tasks of {run}."
+    if 1 < len(set(cluster)) < len(film):
+        caption += f" The vectors' silhouette by colour is {silhouette_score(film, cluster):.2f}, where 1 means tight, "
+        caption += "separate groups and 0 means none."
+    x, y = TSNE(perplexity=min(30, (len(film) - 1) / 3), random_state=0).fit_transform(film).T
+    commonest = pd.Series(cluster).value_counts().index[: MAX_COLOURS - 1]
+    with _plot(plots, "How metadata modulates the learner", caption) as axes:
+        for number, colour in zip(commonest, COLOURS, strict=False):
+            axes.scatter(x[cluster == number], y[cluster == number], s=20, color=colour, gid=names[number])
+        if (rest := ~np.isin(cluster, commonest)).any():
+            axes.scatter(x[rest], y[rest], s=20, facecolors="none", edgecolors="grey", gid="the others")
+        axes.set(xticks=[], yticks=[])
+
+
+def forgetting(plots: list[Plot], comparison: Comparison, ledgers: Mapping[str, list[pd.DataFrame]]) -> None:
+    if not ledgers:
+        return
+    with _plot(
+        plots, "The ledger over time", "The share of training tasks forgotten, with a line for each run."
+    ) as axes:
+        for name, runs in ledgers.items():
+            for number, ledger in enumerate(runs):
+                steps = np.r_[0, np.sort(ledger["forgotten_at_step"].dropna()), ledger["last_drawn_step"].max()]
+                share = 100 * np.arange(len(steps)).clip(max=len(steps) - 2) / len(ledger)
+                axes.step(steps, share, where="post", color=_colour(comparison, name), gid=None if number else name)
+        axes.set(xlabel="step", ylabel="tasks forgotten, %", ylim=(-2, 80))

@@ -1,0 +1,21 @@
+"""What the inner loop adapts."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+from torch import Tensor, nn
+
+
+class Backbone(nn.Module):
+    """Maps x: (rows, inputs.width), film: (rows or 1, 2 * sum(modulated)) and keep: (rows, sum(dropped)) to outputs."""
+
+    modulated: tuple[int, ...]
+    """The width of each layer that FiLM modulates."""
+    dropped: tuple[int, ...] = ()
+    """The width of each layer that takes a dropout mask."""
+    head_name = "head"
+    """The submodule that gives the outputs."""
+    uses_support_statistics = False
+
+    def on_support(self) -> AbstractContextManager[dict[str, Tensor]]:
+        """Marks passes over a support. Yields the buffers that the latest of them measured, by name."""
+        return nullcontext({})

@@ -1,0 +1,67 @@
+"""Convolutional backbones. They normalise each sample on its own, so that it never depends on its batch."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from timl_dist.errors import require
+from timl_dist.models.backbone import Backbone
+from timl_dist.models.config import Inputs, ModelConfig
+from timl_dist.models.layers import drop, film_per_layer, modulate
+
+YIELD_CHANNELS, YIELD_STRIDES = (128, 256, 256, 512, 512, 512), (1, 2, 1, 2, 1, 2)
+
+
+def _stack(channels: int, widths: tuple[int, ...], strides: tuple[int, ...]) -> nn.ModuleList:
+    return nn.ModuleList(
+        nn.Conv2d(a, b, 3, stride, 1) for a, b, stride in zip((channels, *widths), widths, strides, strict=False)
+    )
+
+
+def _block(convolution: nn.Module, h: Tensor, film: Tensor) -> Tensor:
+    return modulate(F.group_norm(convolution(h), 1).relu().movedim(1, -1), film).movedim(-1, 1)
+
+
+class Conv4(Backbone):
+    """The paper's image network: stride-2 convolutions with ReLU, FiLM after the last two, then a spatial mean."""
+
+    def __init__(self, inputs: Inputs, outputs: int, config: ModelConfig) -> None:
+        super().__init__()
+        require(len(inputs.grid) == 3, "model.backbone 'conv4' needs images, and the store has none.")
+        self.inputs, self.modulated = inputs, config.hidden[-2:]
+        self.layers = _stack(inputs.grid[0], config.hidden, (2,) * len(config.hidden))
+        self.head = nn.Linear(config.hidden[-1] + inputs.features, outputs)
+
+    def forward(self, x: Tensor, film: Tensor, keep: Tensor) -> Tensor:
+        image, features = x.split([self.inputs.grid_width, self.inputs.features], -1)
+        h = image.unflatten(-1, self.inputs.grid)
+        films = [*[film[:, :0]] * (len(self.layers) - 2), *film_per_layer(film, self.modulated)]
+        for layer, layer_film in zip(self.layers, films, strict=True):
+            h = _block(layer, h, layer_film)
+        return self.head(torch.cat([h.mean((2, 3)), features], -1))
+
+
+class YieldCNN(Backbone):
+    """The paper's yield network, on histograms of (steps, bands, bins). A plain series is one with a single bin."""
+
+    def __init__(self, inputs: Inputs, outputs: int, config: ModelConfig) -> None:
+        super().__init__()
+        require(len(inputs.grid) in (2, 3), "model.backbone 'yield-cnn' needs a series or histograms.")
+        self.inputs, self.grid = inputs, (*inputs.grid, 1)[:3]
+        self.modulated, self.dropped = (*YIELD_CHANNELS, config.hidden[-1]), config.hidden[-1:]
+        self.layers = _stack(self.grid[1], YIELD_CHANNELS, YIELD_STRIDES)
+        pixels = math.prod(math.ceil(size / math.prod(YIELD_STRIDES)) for size in self.grid[::2])
+        self.dense = nn.Linear(pixels * YIELD_CHANNELS[-1] + inputs.features, config.hidden[-1])
+        self.head = nn.Linear(config.hidden[-1], outputs)
+
+    def forward(self, x: Tensor, film: Tensor, keep: Tensor) -> Tensor:
+        histograms, features = x.split([self.inputs.grid_width, self.inputs.features], -1)
+        h, (*films, on_dense) = (
+            histograms.unflatten(-1, self.grid).transpose(1, 2),
+            film_per_layer(film, self.modulated),
+        )
+        for layer, layer_film in zip(self.layers, films, strict=True):
+            h = _block(layer, h, layer_film)
+        return self.head(drop(modulate(self.dense(torch.cat([h.flatten(1), features], -1)).relu(), on_dense), keep))

@@ -1,0 +1,77 @@
+"""Keeps a test set out of a run altogether: out of its tasks, its validation and its statistics."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timl_dist.data import cells, geography
+from timl_dist.data.frames import Rows
+from timl_dist.data.schema import fold
+from timl_dist.data.store import Store
+from timl_dist.errors import require, suggestion
+from timl_dist.tasks.config import HoldoutConfig
+from timl_dist.tasks.relations import ClassGroups
+from timl_dist.tasks.splits import apart
+from timl_dist.tasks.task_set import rows_by_key
+
+Marks = NDArray[np.bool_]
+
+
+class Holdout(NamedTuple):
+    seen: Rows
+    """All that training may use."""
+    test: Rows
+    history: Rows
+    """With a test year, the earlier rows that a forecast may adapt on."""
+
+
+def hold_out(store: Store, config: HoldoutConfig, groups: ClassGroups) -> Holdout:
+    index, rng = store.index, np.random.default_rng(config.seed)
+    marked = _marked(store, config, groups, rng)
+    is_by_place = config.by in ("group", "cells")
+    seen, test = apart(index, marked) if is_by_place else ~marked, marked.copy()
+    history = np.zeros(len(index), bool)
+    if config.year is not None:
+        require("year" in index, "Holding out a year needs a store that was imported with --year.")
+        earlier = (index["year"] < config.year).to_numpy()
+        if config.by == "none":
+            test[:] = True
+        if config.unseen_tasks:
+            task = index["task"].cat.codes.to_numpy()
+            earlier = earlier & (rng.random(task.max() + 1) >= config.unseen_tasks)[task]
+        seen, history, test = seen & earlier, test & earlier, test & (index["year"] == config.year).to_numpy()
+    require(seen.any(), "The holdout leaves no samples to train on.")
+    return Holdout(*map(np.flatnonzero, (seen, test, history)))
+
+
+def group_role(store: Store, column: str) -> str:
+    roles = {name: role for role, name in store.schema.group_roles.items()}
+    hint = suggestion(fold(column), roles) if roles else "Import it with --group."
+    require(fold(column) in roles, f"The store has no group {column!r}. {hint}")
+    return roles[fold(column)]
+
+
+def _marked(store: Store, config: HoldoutConfig, groups: ClassGroups, rng: np.random.Generator) -> Marks:
+    index = store.index
+    match config.by:
+        case "none":
+            return np.zeros(len(index), bool)
+        case "group":
+            column = index[group_role(store, config.column)].cat
+            (code,) = cells.positions([config.value], column.categories)
+            require(code >= 0, f"No {config.column} is {config.value!r}. {suggestion(config.value, column.categories)}")
+            return np.asarray(column.codes == code)
+        case "cells" | "random":
+            require(config.by == "random" or "lat" in index, "Holding out map cells needs positions.")
+            unit = geography.map_cells(index, geography.CELL_DEGREES) if config.by == "cells" else np.arange(len(index))
+            distinct, unit = np.unique(unit, return_inverse=True)
+            return np.asarray(rng.permutation(len(distinct))[unit] % config.parts == config.part)
+    require("label" in index, f"Holding out {config.by} needs a store of classes.")
+    label = index["label"].cat.codes.to_numpy()
+    if config.by == "clusters":
+        count = len(groups.names)
+        require(config.count < count, f"{config.count} clusters cannot be held out, since there are only {count}.")
+        return np.isin(groups.cluster[label], rng.choice(count, config.count, replace=False))
+    within = rows_by_key(index[list(store.schema.group_roles)[:1]])
+    return np.isin(label, np.concatenate([rng.permutation(np.unique(label[rows]))[: config.count] for rows in within]))

@@ -1,0 +1,45 @@
+"""The methods of the papers, each a preset of settings."""
+
+from typing import Any, Literal
+
+Method = Literal[
+    "timl",
+    "no-forgetfulness",
+    "no-encoder",
+    "no-metadata",
+    "shuffled-metadata",
+    "maml",
+    "mmaml",
+    "anil",
+    "first-order",
+    "protonet",
+    "timl-protonet",
+    "pretrain",
+    "scratch",
+]
+
+_MAML = {"learner.film": "none", "forget.enabled": False}
+_PROTOTYPES = {"learner.kind": "prototype", "tasks.zero_shot": 0}
+_SUPERVISED = _MAML | {
+    "tasks.pooled": True,
+    "metadata.fields": [],
+    "learner.inner_steps": 0,
+    "learner.inner_lr": 0.03,
+    "learner.adapt_steps": 50,
+}
+
+PRESETS: dict[Method, dict[str, Any]] = {
+    "timl": {},
+    "no-forgetfulness": {"forget.enabled": False},
+    "no-encoder": {"learner.film": "none", "learner.append_metadata": True},
+    "no-metadata": {"learner.film": "none"},
+    "shuffled-metadata": {"metadata.shuffle": True},
+    "maml": _MAML,
+    "mmaml": _MAML | {"learner.film": "support"},
+    "anil": _MAML | {"learner.adapts": "head"},
+    "first-order": _MAML | {"learner.order": 1},
+    "protonet": _MAML | _PROTOTYPES,
+    "timl-protonet": _PROTOTYPES,
+    "pretrain": _SUPERVISED,
+    "scratch": _SUPERVISED | {"train.steps": 0},
+}

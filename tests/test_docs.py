@@ -15,10 +15,14 @@ from timl_dist.training.config import Config
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-EXAMPLE = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+EXAMPLE = re.compile(r"^```(sh|python|yaml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 def run(language, code, folder):
+    """An example whose first line is a file's name is saved as that file."""
+    if name := re.match(r"# (\w+\.\w+)\n", code):
+        (folder / name[1]).write_text(code)
+        return
     words = ["bash", "-euc", code] if language == "sh" else [sys.executable, "-c", code]
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     done = subprocess.run(words, cwd=folder, env=os.environ | {"PATH": path}, capture_output=True, text=True)
@@ -47,6 +51,9 @@ def folder(demo):
         "this-year": yields.query("year == 2013").drop(columns="yield"),
     }.items():
         table.to_csv(folder / f"{name}.csv", index=False)
+    tables.stripes(folder / "pictures", 1, 15, 6)
+    tables.stripes(folder / "labelled-pictures", 1, 3, 2)
+    (folder / "kinds.csv").write_text("parent,child\n" + "".join(f"kind {n % 3},c{n}\n" for n in range(15)))
     for example in EXAMPLE.findall(PAGES[0].read_text()):
         run(*example, folder)
     return folder

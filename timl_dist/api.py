@@ -4,7 +4,7 @@ Ray and MLflow are imported only by the calls that need them, so that a model lo
 """
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -14,7 +14,7 @@ from timl_dist.inference.loading import open_model
 from timl_dist.inference.model import Model
 from timl_dist.inference.saved import Saved
 from timl_dist.training.config import flatten, read_settings
-from timl_dist.training.events import Event
+from timl_dist.training.events import OnEvent
 from timl_dist.training.pool import LocalPool, Pool
 from timl_dist.training.run import Result, Run
 
@@ -29,7 +29,7 @@ def train(
     address: str | None = None,
     seed: int | None = None,
     tags: Mapping[str, str] | None = None,
-    on_event: Callable[[Event], None] | None = None,
+    on_event: OnEvent | None = None,
     started_s: float | None = None,
 ) -> Result:
     """Meta-trains on a store into the folder `out`, or resumes the run that is there.

@@ -33,6 +33,12 @@ def test_any_mode_and_size_becomes_one_shape():
     assert store.read(np.arange(2))[:, ::16].tolist() == [[0, 255, 255], [0, 0, 0]]
 
 
+def test_a_link_back_up_repeats_no_image():
+    stripes(Path("images"), 1, 2, 2)
+    Path("images/g0/c0/up").symlink_to("..")
+    assert len(timl.import_images("images", "store")) == 4
+
+
 def test_a_damaged_image_is_named_and_leaves_no_store():
     stripes(Path("images"), 1, 2, 2)
     Path("images/g0/c1/1.png").write_text("not a picture")

@@ -2,7 +2,8 @@
 
 import json as json_module
 import re
-import sys
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -36,17 +37,14 @@ def evaluate(
     years = re.fullmatch(r"(\d{1,9})(?::(\d{1,9}))?", temporal or "")
     require(years or not temporal, f"--temporal takes FIRST:LAST, such as 2011:2015, but got {temporal!r}.")
     require(all(n.isdecimal() for n in _split(shots)), "--shots takes whole numbers, such as 1,5,10.")
-    findings = timl_dist.evaluate(
-        store,
-        out,
-        leave_out=leave_out,
-        temporal=(int(years[1]), int(years[2] or years[1])) if years else None,
-        methods=_split(methods),
-        shots=list(map(int, _split(shots))),
-        seeds=seeds,
-        **_options(assignments, workers, address),
-    )
-    _show(findings, json)
+    period = (int(years[1]), int(years[2] or years[1])) if years else None
+    design: dict[str, Any] = {
+        "leave_out": leave_out,
+        "temporal": period,
+        "methods": _split(methods),
+        "shots": list(map(int, _split(shots))),
+    }
+    _run(partial(timl_dist.evaluate, store, out, seeds=seeds, **design), assignments, workers, address, json)
 
 
 def experiment(
@@ -61,21 +59,23 @@ def experiment(
     """Run the methods, seeds and folds that a file lists, and write a report."""
     import timl_dist
 
-    _show(timl_dist.experiment(file, out, store=store, **_options(assignments, workers, address)), json)
+    _run(partial(timl_dist.experiment, file, out, store=store), assignments, workers, address, json)
 
 
 def _split(values: list[str] | None) -> list[str]:
     return " ".join(values or ()).replace(",", " ").split()
 
 
-def _options(assignments: list[str] | None, workers: int, address: str | None) -> dict[str, Any]:
+def _run(
+    call: Callable[..., "Findings"], assignments: list[str] | None, workers: int, address: str | None, json: bool
+) -> None:
+    from timl_dist.cli.progress import ProgressDisplay
     from timl_dist.training.config import parse_assignments
 
-    def on_job(name: str, done: int, jobs: int) -> None:
-        print(f"job {done}/{jobs} done: {name}", file=sys.stderr)
-
-    print("Each job trains a method on a fold and scores it, which can take minutes.", file=sys.stderr)
-    return {"settings": parse_assignments(assignments or ()), "workers": workers, "address": address, "on_job": on_job}
+    settings = parse_assignments(assignments or ())
+    with ProgressDisplay() as display:
+        findings = call(settings=settings, workers=workers, address=address, on_job=display.on_job, on_event=display)
+    _show(findings, json)
 
 
 def _show(findings: "Findings", json: bool) -> None:

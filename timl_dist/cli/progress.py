@@ -51,8 +51,12 @@ class ProgressDisplay:
                 tasks = f" for {listing(event.tasks, 3)}" if event.tasks else ""
                 self.console.print(f"Step {event.step:,} is skipped: the gradient is not finite{tasks}.")
 
+    def on_job(self, name: str, done: int, jobs: int) -> None:
+        self.console.print(f"Job {done:,} of {jobs:,} is done: {name}.")
+        self.bar.update(self.line, completed=done, total=jobs, description=f"{jobs - done:,} jobs left")
+
     def _start(self, event: Started) -> None:
-        self.fit, self.forgotten = event, event.forgotten
+        self.fit, self.forgotten, self.score = event, event.forgotten, ""
         self.first: tuple[int, float] | None = None
         plan, say = event.plan, self.console.print
         if event.is_refit:

@@ -78,10 +78,18 @@ def open_images(location: Location) -> Iterator[ImageSource]:
     path = Path(str(location))
     require(path.exists(), f"{location} does not exist.")
     if path.is_dir():
-        walk = os.walk(path, followlinks=True)
-        names = [Path(folder, name).relative_to(path).as_posix() for folder, _, files in walk for name in files]
-        yield ImageSource(path, names, location)
+        yield ImageSource(path, list(_file_names(path)), location)
     else:
         require(zipfile.is_zipfile(path), f"{location} is neither a folder nor a zip file.")
         with zipfile.ZipFile(path) as archive:
             yield ImageSource(zipfile.Path(archive), archive.namelist(), location)
+
+
+def _file_names(root: Path) -> Iterator[str]:
+    """Follows links, but enters no folder twice: a repeated image could be in both a support and its query."""
+    entered = {root.resolve()}
+    for folder, inner, files in os.walk(root, followlinks=True):
+        fresh = {Path(folder, name).resolve(): name for name in sorted(inner, reverse=True)}
+        inner[:] = sorted(name for target, name in fresh.items() if target not in entered)
+        entered |= set(fresh)
+        yield from (Path(folder, name).relative_to(root).as_posix() for name in files)

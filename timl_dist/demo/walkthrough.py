@@ -1,6 +1,5 @@
 """Imports and meta-trains on all regions but one, then adapts to that one."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -14,14 +13,14 @@ from timl_dist.demo.seasons import CROPS, simulate
 from timl_dist.errors import require
 from timl_dist.importers.columns import Columns
 from timl_dist.importers.table import import_table
-from timl_dist.training.events import Event
+from timl_dist.training.events import OnEvent
 from timl_dist.training.run import Result
 
 NEW_REGION = "valley"
 SHOTS, DRAWS, STEPS = 10, 5, 500
 
 
-def train(folder: Path, on_event: Callable[[Event], None]) -> Result:
+def train(folder: Path, on_event: OnEvent) -> Result:
     source, store = folder / "simulated-seasons.csv", folder / "seasons.zarr"
     require(is_vacant(folder) or source.exists(), f"{folder} holds other files. Choose another --out.")
     table = simulate()

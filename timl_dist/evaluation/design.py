@@ -11,7 +11,7 @@ from timl_dist.data.store import Store
 from timl_dist.errors import require, suggestion
 from timl_dist.tasks.config import HoldoutConfig
 from timl_dist.tasks.holdout import group_role
-from timl_dist.training.config import Settings, explained, flatten
+from timl_dist.training.config import Config, Settings, explained, flatten
 from timl_dist.training.methods import Method
 
 Baseline = Literal["forest", "tuned-forest", "always-positive", "county-mean", "trend", "network", "deep-gp"]
@@ -80,10 +80,17 @@ class Design(Record):
         return flatten(self.settings) | own | ({"train.steps": 0} if own.get("method") == "scratch" else {})
 
 
-def completed(design: Design, store: Store, way: int | None, trained_shots: int) -> Design:
+def completed(design: Design, store: Store, config: Config) -> Design:
     """With the defaults that suit the store."""
-    schema = store.schema
-    methods = ["timl", "no-metadata", "pretrain", "scratch", "forest", *["always-positive"] * (not way)]
+    schema, way, trained_shots = store.schema, config.tasks.way, config.tasks.shots
+    methods = [
+        "timl",
+        "no-metadata",
+        *["pretrain"] * (not config.model.factory),
+        "scratch",
+        "forest",
+        *["always-positive"] * (not way),
+    ]
     if schema.target:
         methods = ["timl", "no-metadata", "network", "forest", "county-mean"]
         methods += ["deep-gp"] * bool(schema.lat) + ["trend"] * bool(schema.year)

@@ -17,9 +17,10 @@ from timl_dist.evaluation.design import Design, completed, make_folds
 from timl_dist.evaluation.draws import MIN_QUERY_A_SIDE, make_draws
 from timl_dist.evaluation.jobs import SCORES, Job
 from timl_dist.evaluation.report import render
-from timl_dist.tracking.parent import parent_run
+from timl_dist.tracking.parent import Parent, parent_run
 from timl_dist.training.config import flatten, read_yaml
 from timl_dist.training.defaults import resolve
+from timl_dist.training.events import OnEvent
 
 DESIGN, REPORT, ALL_SCORES, SUMMARY = "experiment.yaml", "report.html", "scores.csv", "summary.csv"
 MAY_GROW = {"methods", "variants", "seeds", "store"}
@@ -69,11 +70,12 @@ def experiment(
     workers: int = 0,
     address: str | None = None,
     on_job: OnJob | None = None,
+    on_event: OnEvent | None = None,
 ) -> Findings:
     """Runs the experiment in a YAML file or a mapping, or what is left of it. `store` and `settings` override its own.
 
     With `workers`, that many jobs run at once on Ray. `on_job` gets each finished job's name, and the counts of
-    finished and of all jobs.
+    finished and of all jobs. `on_event` gets the events of the runs in this process.
     """
     content = design if isinstance(design, Mapping) else read_yaml(design)
     given = Design.of({**content, "store": str(store)} if store else content)
@@ -82,22 +84,15 @@ def experiment(
     folder, data = UPath(out) if UPath(out).protocol else UPath(out).absolute(), Store(given.store)
     jobs = _plan_jobs(given, data, str(folder))
     configs = {
-        job.method: job.settings and resolve(data, job.settings)
-        for job in jobs
-        if job.seed == jobs[0].seed and job.fold == jobs[0].fold
+        job.method: resolve(data, job.settings) if job.settings else None for job in jobs[: len(jobs[0].design.names)]
     }
     design_text = _claim(folder, jobs[0].design, data)
     with parent_run(folder, jobs[0].design.model_dump(mode="json")) as parent:
         pending = [job for job in jobs if not (job.folder / SCORES).exists()]
-        for done, job in enumerate(
-            _run(pending, parent.child_tags, parent.environment, workers, address), len(jobs) - len(pending) + 1
-        ):
+        for done, job in enumerate(_run(pending, parent, workers, address, on_event), len(jobs) - len(pending) + 1):
             if on_job:
                 on_job(str(job), done, len(jobs))
-        comparison = Comparison(
-            pd.concat([job.scores() for job in jobs], ignore_index=True),
-            {name: config or None for name, config in configs.items()},
-        )
+        comparison = Comparison(pd.concat([job.scores() for job in jobs], ignore_index=True), configs)
         summary = pd.concat(map(comparison.summary, sorted(set(comparison.scores["shots"]))), ignore_index=True)
         write_csv(folder / ALL_SCORES, comparison.scores)
         write_csv(folder / SUMMARY, summary)
@@ -108,8 +103,8 @@ def experiment(
 
 def _plan_jobs(given: Design, store: Store, out: str) -> list[Job]:
     """One for each method, seed, and fold that has something to test."""
-    tasks = resolve(store, given.settings).tasks
-    design = completed(given, store, tasks.way, tasks.shots)
+    config = resolve(store, given.settings)
+    design, tasks = completed(given, store, config), config.tasks
     metric = "rmse" if store.schema.target else "accuracy" if tasks.way else "auc"
     for name in design.names:
         require(SUITS.get(name, metric) == metric, f"The method {name!r} does not suit this kind of task.")
@@ -147,12 +142,9 @@ def _claim(folder: UPath, design: Design, store: Store) -> str:
     return text
 
 
-def _run(
-    jobs: list[Job], tags: Mapping[str, str], environment: Mapping[str, str], workers: int, address: str | None
-) -> Iterator[Job]:
-    run = partial(Job.run, tags=tags)
+def _run(jobs: list[Job], parent: Parent, workers: int, address: str | None, on_event: OnEvent | None) -> Iterator[Job]:
     if not workers or not jobs:
-        return map(run, jobs)
+        return (job.run(parent.child_tags, on_event) for job in jobs)
     from timl_dist.distributed.tasks import map_on_ray
 
-    return map_on_ray(run, jobs, workers, address, environment)
+    return map_on_ray(partial(Job.run, tags=parent.child_tags), jobs, workers, address, parent.environment)

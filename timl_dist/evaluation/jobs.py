@@ -26,6 +26,7 @@ from timl_dist.tasks.config import TaskConfig
 from timl_dist.tasks.holdout import Holdout, hold_out
 from timl_dist.tasks.relations import ClassGroups
 from timl_dist.training.config import Settings
+from timl_dist.training.events import OnEvent
 
 SCORES, RUN = "scores.json", "run"
 
@@ -58,12 +59,12 @@ class Job:
     def holdout(self, store: Store) -> Holdout:
         return hold_out(store, self.fold.holdout, ClassGroups(store, self.tasks))
 
-    def run(self, tags: Mapping[str, str]) -> "Job":
+    def run(self, tags: Mapping[str, str], on_event: OnEvent | None = None) -> "Job":
         store = Store(self.design.store)
         holdout = self.holdout(store)
         try:
             with threadpool_limits(1):
-                predict = self._predictor(store, Baselines(store, holdout.seen, self.seed), tags)
+                predict = self._predictor(store, Baselines(store, holdout.seen, self.seed), tags, on_event)
                 scores = [
                     row
                     for draw in make_draws(store, holdout, self.design, self.tasks)
@@ -78,10 +79,18 @@ class Job:
         about = {"method": self.method, "seed": self.seed, "fold": self.fold.name}
         return pd.DataFrame([about | row for row in json.loads((self.folder / SCORES).read_bytes())])
 
-    def _predictor(self, store: Store, baselines: Baselines, tags: Mapping[str, str]) -> Predictor:
+    def _predictor(
+        self, store: Store, baselines: Baselines, tags: Mapping[str, str], on_event: OnEvent | None
+    ) -> Predictor:
         if self.settings is None:
             return baselines.named(self.method)
-        api.train(store.location, self.folder / RUN, settings=self.settings, tags={**tags, "mlflow.runName": str(self)})
+        api.train(
+            store.location,
+            self.folder / RUN,
+            settings=self.settings,
+            tags={**tags, "mlflow.runName": str(self)},
+            on_event=on_event,
+        )
         model = api.load(self.folder / RUN, trust_code=True)  # the code that this job has just run
         if self.method == "deep-gp" and isinstance(model, Regressor):
             return baselines.deep_gp(model)

@@ -1,9 +1,7 @@
 """Adapts to classes and scores them."""
 
-from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,13 +9,12 @@ import torch
 from scipy.special import log_expit, softmax
 
 from timl_dist.data import cells
-from timl_dist.data.csv_file import Spelling
 from timl_dist.data.frames import Samples
 from timl_dist.data.tensor_file import Arrays, prefixed, under
 from timl_dist.engines.descent import autograd_descent
 from timl_dist.errors import listing, require, suggestion
 from timl_dist.inference.model import DIVERGED, Model
-from timl_dist.inference.reading import Table, is_empty, read_facts, read_table
+from timl_dist.inference.reading import Read
 from timl_dist.inference.saved import Adaptation, Facts, Label
 from timl_dist.learners.episode import Batch
 from timl_dist.learners.learner import Context
@@ -30,19 +27,10 @@ MAX_CLASSES = 1000
 class Classifier(Model):
     """Scores one positive class, or several: at once if it was trained N-way, and otherwise each against the rest."""
 
-    def adapt(
-        self,
-        labelled: Table | None = None,
-        *,
-        positive: Label | None = None,
-        metadata: Mapping[str, Any] | None = None,
-        scale: float = 1.0,
-        spelling: Spelling | None = None,
-    ) -> Self:
-        given = read_facts(metadata, self.spec)
-        if is_empty(labelled):
-            return self._zero_shot(positive, given)
-        reading = read_table(labelled, self.spec, ["label"], self.spec.metadata.roles, scale, spelling)
+    def _adapt(self, read: Read | None, positive: Label | None, given: Facts) -> tuple[Adaptation, Arrays]:
+        if read is None:
+            return self._zero_shot(positive, given), {}
+        reading = read(["label"], self.spec.metadata.roles)
         usable = reading.samples.index["label"].notna().to_numpy() & reading.has_values
         support = reading.samples.take(usable)
         written = dict(zip(support.index["label"], reading.written["label"][usable].tolist(), strict=True))
@@ -66,19 +54,15 @@ class Classifier(Model):
         for number, classes in enumerate([names] if self._is_multiway else [[name] for name in names]):
             adapted |= prefixed(str(number), self._fit(classes, support, adaptation.facts))
         require(all(np.isfinite(array).all() for array in adapted.values()), DIVERGED)
-        return type(self)(replace(self.saved, adaptation=adaptation, adapted=adapted), self._learner)
+        return adaptation, adapted
 
-    def _zero_shot(self, positive: Label | None, given: Facts) -> Self:
+    def _zero_shot(self, positive: Label | None, given: Facts) -> Adaptation:
         self._require_zero_shot()
-        positive = given.get("label") if positive is None else positive
-        adaptation = Adaptation(facts=given, classes=self.spec.classes)
-        require(positive is not None or len(self.spec.classes) > 1, "Name the positive class.")
-        if positive is not None:
-            name = _find(
-                given.get("label") or positive, list(self.spec.classes), "known from training, so it needs labels"
-            )
-            adaptation = Adaptation(facts=given | {"label": name}, classes=(positive,), rest=f"not {positive}")
-        return type(self)(replace(self.saved, adaptation=adaptation, adapted={}), self._learner)
+        if (positive := given.get("label") if positive is None else positive) is None:
+            require(len(self.spec.classes) > 1, "Name the positive class.")
+            return Adaptation(facts=given, classes=self.spec.classes)
+        name = _find(given.get("label") or positive, list(self.spec.classes), "known from training, so it needs labels")
+        return Adaptation(facts=given | {"label": name}, classes=(positive,), rest=f"not {positive}")
 
     @property
     def _is_multiway(self) -> bool:
@@ -114,29 +98,21 @@ class Classifier(Model):
         arrays = prefixed("weights", {key: value.numpy() for key, value in adapted.items()})
         return arrays | {"film": context.film.numpy(), "appended": context.appended.numpy()}
 
-    def predict(
-        self,
-        table: Table,
-        *,
-        positive: Label | None = None,
-        metadata: Mapping[str, Any] | None = None,
-        scale: float = 1.0,
-        spelling: Spelling | None = None,
-    ) -> pd.DataFrame:
+    def _predict(self, read: Read, positive: Label | None, given: Facts) -> pd.DataFrame:
         adaptation = self.saved.adaptation
-        if not adaptation.classes or positive is not None or metadata:
-            require(not adaptation.classes, "This model's class and metadata were fixed by `adapt`, so give none here.")
-            return self.adapt(positive=positive, metadata=metadata).predict(table, scale=scale, spelling=spelling)
-        own = [role for role in self._place_roles if role not in adaptation.facts]
-        reading = read_table(table, self.spec, [], own, scale, spelling)
+        require(positive is None or not adaptation.classes, "`adapt` fixed this model's class, so give none here.")
+        adaptation = (
+            adaptation.model_copy(update={"facts": given}) if adaptation.classes else self._zero_shot(positive, given)
+        )
+        reading = read([], [role for role in self._place_roles if role not in given])
         logits = np.full((len(reading.samples), max(2, len(adaptation.classes))), np.nan)
         if len(samples := reading.samples.take(reading.has_values)):
-            logits[reading.has_values] = self._logits(samples)[:, : logits.shape[1]]
+            logits[reading.has_values] = self._logits(samples, adaptation)[:, : logits.shape[1]]
         return reading.identified(["id"], _decide(softmax(logits, 1), adaptation))
 
-    def _logits(self, samples: Samples) -> np.ndarray:
+    def _logits(self, samples: Samples, adaptation: Adaptation) -> np.ndarray:
         """A column for each class, then one for the rest if there is one."""
-        adaptation, outputs = self.saved.adaptation, []
+        outputs = []
         for number, label in enumerate(adaptation.classes[: 1 if self._is_multiway else None]):
             if arrays := {key: tensor(value) for key, value in under(str(number), self.saved.adapted).items()}:
                 outputs.append(

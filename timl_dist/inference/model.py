@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,9 +13,10 @@ import torch
 from timl_dist.data.csv_file import Spelling
 from timl_dist.data.files import Location, staged
 from timl_dist.data.frames import Samples, Values
+from timl_dist.data.tensor_file import Arrays
 from timl_dist.errors import require
-from timl_dist.inference.reading import Table
-from timl_dist.inference.saved import Label, Saved, check_destination
+from timl_dist.inference.reading import Read, Table, is_empty, read_facts, read_table
+from timl_dist.inference.saved import Adaptation, Facts, Label, Saved, check_destination
 from timl_dist.learners.build import build_learner
 from timl_dist.learners.episode import Batch, Episode
 from timl_dist.learners.learner import Context, Learner, Weights
@@ -32,7 +35,6 @@ class Model(ABC):
         self._flat = torch.cat([tensor(saved.weights[name]).flatten() for name in self._learner.shapes])
         self._params = self._learner.unflatten(self._flat)
 
-    @abstractmethod
     def adapt(
         self,
         labelled: Table | None = None,
@@ -49,8 +51,10 @@ class Model(ABC):
         `positive` is the label to detect, and all others are then negative. `metadata` holds values by column name,
         which replace those found in the table. `scale` multiplies the series.
         """
+        read = None if is_empty(labelled) else partial(read_table, labelled, self.spec, scale, spelling)
+        adaptation, arrays = self._adapt(read, positive, read_facts(metadata, self.spec))
+        return type(self)(replace(self.saved, adaptation=adaptation, adapted=arrays), self._learner)
 
-    @abstractmethod
     def predict(
         self,
         table: Table,
@@ -64,6 +68,15 @@ class Model(ABC):
 
         `positive` and `metadata` are for zero-shot prediction. Metadata that is not given comes from each row's own.
         """
+        require(not (metadata and self.saved.adapted), "`adapt` fixed this model's metadata, so give it there.")
+        read = partial(read_table, table, self.spec, scale, spelling)
+        return self._predict(read, positive, self.saved.adaptation.facts | read_facts(metadata, self.spec))
+
+    @abstractmethod
+    def _adapt(self, read: Read | None, positive: Label | None, given: Facts) -> tuple[Adaptation, Arrays]: ...
+
+    @abstractmethod
+    def _predict(self, read: Read, positive: Label | None, given: Facts) -> pd.DataFrame: ...
 
     def save(self, folder: Location, overwrite: bool = False) -> None:
         check_destination(folder, overwrite)

@@ -1,6 +1,6 @@
 """Reads what a user hands to a model: a table, and metadata."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -41,8 +41,12 @@ class Reading:
         return pd.concat([keys, pd.DataFrame(results)], axis=1)
 
 
+Read = Callable[[list[str], list[str]], Reading]
+"""Reads a table with the roles that it must have, and those that it may."""
+
+
 def read_table(
-    table: Table, spec: Spec, needed: list[str], optional: list[str], scale: float, spelling: Spelling | None
+    table: Table, spec: Spec, scale: float, spelling: Spelling | None, needed: list[str], optional: list[str]
 ) -> Reading:
     """Reads the values and the given roles, and ignores every other column."""
     schema, spelling = spec.table, spelling or Spelling()

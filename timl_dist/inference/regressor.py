@@ -1,22 +1,21 @@
 """Forecasts a number, with each task adapted to its own labelled rows."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from timl_dist.data import cells
-from timl_dist.data.csv_file import Spelling
 from timl_dist.data.frames import Rows, Samples, Values
 from timl_dist.data.preparation import MAX_RANGES_OUTSIDE, TargetScale
+from timl_dist.data.tensor_file import Arrays
 from timl_dist.engines.engine import Engine, build_engine
 from timl_dist.errors import require
 from timl_dist.inference.model import DIVERGED, Model
-from timl_dist.inference.reading import Reading, Table, is_empty, read_facts, read_table
-from timl_dist.inference.saved import Adaptation, Label
+from timl_dist.inference.reading import Read, Reading
+from timl_dist.inference.saved import Adaptation, Facts, Label
 from timl_dist.tasks.blocks import pad, without_dropout
 from timl_dist.tasks.history import History
 from timl_dist.tasks.task_set import Pick, rows_by_key
@@ -34,21 +33,12 @@ class Forecast(NamedTuple):
 class Regressor(Model):
     """An adapted one keeps its labelled rows, since which of them a forecast may use depends on its year."""
 
-    def adapt(
-        self,
-        labelled: Table | None = None,
-        *,
-        positive: Label | None = None,
-        metadata: Mapping[str, Any] | None = None,
-        scale: float = 1.0,
-        spelling: Spelling | None = None,
-    ) -> Self:
+    def _adapt(self, read: Read | None, positive: Label | None, given: Facts) -> tuple[Adaptation, Arrays]:
         self._refuse_class(positive)
-        given = read_facts(metadata, self.spec)
-        if is_empty(labelled):
-            return type(self)(replace(self.saved, adaptation=Adaptation(facts=given), adapted={}), self._learner)
+        if read is None:
+            return Adaptation(facts=given), {}
         needed = ["target", "task", *self._year]
-        reading = read_table(labelled, self.spec, needed, ["lat", "lon", *self.spec.metadata.roles], scale, spelling)
+        reading = read(needed, ["lat", "lon", *self.spec.metadata.roles])
         support = reading.samples.take(
             reading.samples.index[needed].notna().all(axis=1).to_numpy() & reading.has_values
         )
@@ -64,23 +54,12 @@ class Regressor(Model):
         facts = support.index.drop(columns=["id", "target"], errors="ignore").astype(object)
         history = facts.where(facts.notna(), None).to_dict("list")
         adaptation = Adaptation(support_samples=len(support), facts=given, history=history)
-        adapted = {"x": self._prepare(support), "y": y.astype(np.float32)}
-        return type(self)(replace(self.saved, adaptation=adaptation, adapted=adapted), self._learner)
+        return adaptation, {"x": self._prepare(support), "y": y.astype(np.float32)}
 
-    def predict(
-        self,
-        table: Table,
-        *,
-        positive: Label | None = None,
-        metadata: Mapping[str, Any] | None = None,
-        scale: float = 1.0,
-        spelling: Spelling | None = None,
-    ) -> pd.DataFrame:
+    def _predict(self, read: Read, positive: Label | None, given: Facts) -> pd.DataFrame:
         self._refuse_class(positive)
-        needed = [*self._year, *["task"] * bool(self.saved.adapted)]
-        reading = read_table(table, self.spec, needed, ["task", *self.spec.metadata.roles], scale, spelling)
-        samples = reading.samples
-        facts = samples.index.assign(**(self.saved.adaptation.facts | read_facts(metadata, self.spec)))
+        reading = read([*self._year, *["task"] * bool(self.saved.adapted)], ["task", *self.spec.metadata.roles])
+        samples, facts = reading.samples, reading.samples.index.assign(**given)
         self._check_years(samples.index)
         outputs, zero_shot = np.empty(len(samples), np.float32), np.ones(len(samples), bool)
         for block in _blocks(self._forecasts(reading)):

@@ -62,9 +62,7 @@ def gains_from_compiling(config: Config) -> bool:
 def _fits_vmap(store: Store, config: Config) -> bool:
     if not config.model.factory:
         return True
-    return not config.tasks.pooled and fits_vmap(
-        build_learner(make_blueprint(store.schema, config, 1, config.tasks.way or 1))
-    )
+    return fits_vmap(build_learner(make_blueprint(store.schema, config, 1, config.tasks.way or 1)))
 
 
 def _check(store: Store, config: Config) -> None:
@@ -81,6 +79,10 @@ def _check(store: Store, config: Config) -> None:
         "tasks.zero_shot must be 0 with tasks.way, whose classes come in any order.",
     )
     require(not (tasks.pooled and config.metadata.fields), "tasks.pooled has one task, so metadata.fields must be [].")
+    require(
+        not (tasks.pooled and schema.label and config.model.factory),
+        "Pre-training needs an output for every class, which a module of your own does not have.",
+    )
     needed = {"year": "target and year", "tasks": "task"}.get(by, "label")
     require(set(needed.split(" and ")) <= set(schema.roles), f"validation.by {by!r} needs a store with a {needed}.")
 
@@ -105,7 +107,7 @@ def _for_store(store: Store) -> Settings:
         settings["tasks.way"] = max(2, min(DEFAULT_WAY, len(store.manifest.categories["label"])))
     if schema.image:
         settings |= {"model.backbone": "conv4", "train.episodes_per_step": 8, "train.shards": 2, "train.lr": 0.002}
-        settings |= {"train.steps": 5000, "train.weight_decay": 0.01, "validation.every": 500}
+        settings |= {"train.steps": 2500, "train.weight_decay": 0.01, "validation.every": 250}
     if schema.bands:
         steps_per_fortnight = len(schema.times) / 24  # a series is taken to span about a year
         in_time = {"shift": 1.0, "warp": 0.7, "row_shift": 0.5}

@@ -1,5 +1,6 @@
 """What a run tells those who watch it. Steps are counted from 1, and go on counting through a refit."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from timl_dist.training.plan import Plan
@@ -51,3 +52,4 @@ class Checkpointed:
 
 
 Event = Started | Stepped | Skipped | Forgot | Validated | Checkpointed
+OnEvent = Callable[[Event], None]

@@ -20,13 +20,7 @@ Method = Literal[
 
 _MAML = {"learner.film": "none", "forget.enabled": False}
 _PROTOTYPES = {"learner.kind": "prototype", "tasks.zero_shot": 0}
-_SUPERVISED = _MAML | {
-    "tasks.pooled": True,
-    "metadata.fields": [],
-    "learner.inner_steps": 0,
-    "learner.inner_lr": 0.03,
-    "learner.adapt_steps": 50,
-}
+_FINE_TUNED = _MAML | {"metadata.fields": [], "learner.inner_lr": 0.03, "learner.adapt_steps": 50}
 
 PRESETS: dict[Method, dict[str, Any]] = {
     "timl": {},
@@ -40,6 +34,6 @@ PRESETS: dict[Method, dict[str, Any]] = {
     "first-order": _MAML | {"learner.order": 1},
     "protonet": _MAML | _PROTOTYPES,
     "timl-protonet": _PROTOTYPES,
-    "pretrain": _SUPERVISED,
-    "scratch": _SUPERVISED | {"train.steps": 0},
+    "pretrain": _FINE_TUNED | {"tasks.pooled": True, "learner.inner_steps": 0},
+    "scratch": _FINE_TUNED | {"train.steps": 0},
 }

@@ -46,6 +46,8 @@ def test_from_a_yield_table_to_a_forecast():
         ("import table empty.csv out --label crop --series b*", "empty.csv is empty"),
         ("import table fields.csv out --label kind --series ndvi*", "fields.csv: no column fits --label 'kind'"),
         ("train {store} --out out --set train.stpes=5", "Did you mean 'train.steps'"),
+        ("train {store} --out out --config empty.csv", "empty.csv is empty"),
+        ("evaluate {store} --out out --temporal soon", "FIRST:LAST"),
         ("train {store} --out out --workers 5", "train.shards"),
         ("train {store} --out fields.csv", "is not a run"),
         ("train nowhere --out out", "nowhere does not exist"),

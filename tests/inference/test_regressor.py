@@ -81,6 +81,12 @@ def test_mistakes_are_named(regressor, adapted):
             call()
 
 
+def test_a_forecast_that_diverged_is_refused(yield_store):
+    trained(yield_store, "run", {"learner.inner_lr": 30})
+    with pytest.raises(timl.InputError, match="diverged"):
+        timl.load("run").adapt(PAST).predict(PRESENT)
+
+
 def test_tasks_without_years_or_positions_adapt_to_all_their_rows(tmp_path):
     table = TABLE.drop(columns=["lat", "lon"])
     settings = {"train.steps": 150, "train.shards": 1, "train.lr": 0.01, "metadata.fields": ["rain"]}

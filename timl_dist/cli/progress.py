@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from timl_dist.errors import listing
-from timl_dist.learners.objectives import METRIC
+from timl_dist.learners.objectives import METRIC, METRIC_NAMES
 from timl_dist.models.compiler import has_compiler
 from timl_dist.training.defaults import gains_from_compiling
 from timl_dist.training.events import Event, Forgot, Skipped, Started, Stepped, Validated
@@ -40,7 +40,9 @@ class ProgressDisplay:
             case Stepped() if event.step < self.fit.steps or not self.fit.plan.validation:
                 self._advance(event.step)
             case Validated():
-                self.score = f"  validation {METRIC[self.fit.plan.spec.blueprint.objective].upper()} {event.score:.3f}"
+                self.score = (
+                    f"  validation {METRIC_NAMES[METRIC[self.fit.plan.spec.blueprint.objective]]} {event.score:.3f}"
+                )
                 self._advance(event.step)
             case Forgot():
                 self.forgotten = event.forgotten
@@ -68,7 +70,7 @@ class ProgressDisplay:
             if event.step:
                 say(f"Resuming after step {event.step:,}.")
         if plan.config.train.compile:
-            say("Compiling, which takes up to a minute the first time.")
+            say("Compiling, which takes a minute or more the first time.")
         elif gains_from_compiling(plan.config) and not has_compiler():
             say("There is no C++ compiler, so this run is several times slower than it could be.")
 

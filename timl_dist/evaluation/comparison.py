@@ -1,16 +1,17 @@
 """Means, paired intervals, and what they say in plain words."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
+from timl_dist.learners.objectives import METRIC_NAMES
 from timl_dist.training.config import Config
 
 NOT_META_LEARNED = ("pretrain", "scratch")
-METRIC_NAMES = {"auc": "AUC", "f1": "F1", "accuracy": "accuracy", "rmse": "RMSE"}
 
 
 class Interval(NamedTuple):
@@ -31,9 +32,17 @@ class Comparison:
     configs: dict[str, Config | None]
     """Each method's, in the experiment's order. None for a baseline without a run."""
 
+    @cached_property
+    def _metrics(self) -> list[str]:
+        return [name for name in METRIC_NAMES if (self.scores["metric"] == name).any()]
+
+    @cached_property
+    def _tests(self) -> dict[tuple[str, int, str, bool], pd.DataFrame]:
+        return dict(list(self.scores.groupby(["method", "shots", "metric", "hard"])))
+
     @property
     def metric(self) -> str:
-        return next(name for name in METRIC_NAMES if name in set(self.scores["metric"]))
+        return self._metrics[0]
 
     @property
     def shots(self) -> int:
@@ -47,8 +56,7 @@ class Comparison:
 
     def by_unit(self, method: str, shots: int, metric: str | None = None, hard: bool = False) -> pd.DataFrame:
         """A row for each unit and a column for each seed."""
-        wanted = {"method": method, "shots": shots, "metric": metric or self.metric, "hard": hard}
-        rows = self.scores[(self.scores[list(wanted)] == pd.Series(wanted)).all(axis=1)]
+        rows = self._tests.get((method, shots, metric or self.metric, hard), self.scores[:0])
         return rows.pivot_table("value", self.unit[1], "seed")
 
     def difference(self, method: str, other: str, shots: int) -> Interval:
@@ -62,17 +70,11 @@ class Comparison:
         methods = [name for name in self.configs if len(self.by_unit(name, shots))]
         rows = []
         for name in methods:
-            table, difference = self.by_unit(name, shots), self.difference(name, methods[0], shots)
-            row = {"method": name, "shots": shots, self.unit[0]: len(table)}
-            row |= {
-                metric: self.by_unit(name, shots, metric).mean(axis=None) for metric in self.scores["metric"].unique()
-            }
-            row |= {"seed_error": table.mean().sem()}
-            paired = difference.mean + np.array([0, -1, 1]) * np.array([0, difference.margin, difference.margin])
-            rows.append(
-                row
-                | dict(zip(("difference", "low", "high"), paired * (1 if name != methods[0] else np.nan), strict=True))
-            )
+            table = self.by_unit(name, shots)
+            means = {metric: self.by_unit(name, shots, metric).mean(axis=None) for metric in self._metrics}
+            mean, margin = self.difference(name, methods[0], shots) if name != methods[0] else (np.nan, np.nan)
+            spread = {"seed_error": table.mean().sem(), "difference": mean, "low": mean - margin, "high": mean + margin}
+            rows.append({"method": name, "shots": shots, self.unit[0]: len(table), **means, **spread})
         return pd.DataFrame(rows)
 
     def by_difficulty(self, method: str) -> pd.DataFrame:
@@ -90,10 +92,9 @@ class Comparison:
             name: config for name, config in self.configs.items() if config and config.method not in NOT_META_LEARNED
         }
         informed = [name for name, config in meta.items() if _reads_metadata(config)]
+        baselines = [name for name in self.configs if name not in meta]
         return [
-            self._verdict(
-                "Meta-learning", list(meta), [name for name in self.configs if name not in meta], "a baseline"
-            ),
+            self._verdict("Meta-learning", list(meta), baselines, "a baseline"),
             self._verdict("Metadata", informed, _controls(meta, informed), "the same learner without metadata"),
         ]
 

@@ -112,15 +112,8 @@ def _plan_jobs(given: Design, store: Store, out: str) -> list[Job]:
     folds = [
         job.fold for job in probes if any(draw.shots for draw in make_draws(store, job.holdout(store), design, tasks))
     ]
-    require(
-        folds,
-        "No fold has enough samples to test on. "
-        + (
-            f"A class needs {max(design.shots) + MIN_QUERY_A_SIDE} on each side."
-            if metric == "auc"
-            else "Try other folds."
-        ),
-    )
+    needs = f"A class needs {max(design.shots) + MIN_QUERY_A_SIDE} on each side."
+    require(folds, f"No fold has enough samples to test on. {needs if metric == 'auc' else 'Try other folds.'}")
     return [
         Job(design, tasks, out, name, seed, fold) for seed in design.seeds for fold in folds for name in design.names
     ]

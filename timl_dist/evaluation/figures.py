@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 from sklearn.manifold import TSNE
 from sklearn.metrics import silhouette_score
 
-from timl_dist.evaluation.comparison import METRIC_NAMES, Comparison
+from timl_dist.evaluation.comparison import Comparison
+from timl_dist.learners.objectives import METRIC_NAMES
 
 MAX_COLOURS = 20
 MAX_POINTS = 2000

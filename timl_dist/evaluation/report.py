@@ -8,9 +8,10 @@ from upath import UPath
 
 from timl_dist import api
 from timl_dist.evaluation import figures
-from timl_dist.evaluation.comparison import METRIC_NAMES, Comparison
+from timl_dist.evaluation.comparison import Comparison
 from timl_dist.evaluation.design import Folds
 from timl_dist.evaluation.jobs import RUN, Job
+from timl_dist.learners.objectives import METRIC_NAMES
 from timl_dist.tasks.task_set import clusters_of
 from timl_dist.training.run import LEDGER, Run
 
@@ -61,6 +62,8 @@ def readable(summary: pd.DataFrame) -> pd.DataFrame:
     table = table.map(lambda cell: f"{cell:.3f}" if isinstance(cell, float) else cell)
     if summary["seed_error"].notna().any():
         table["standard error over seeds"] = summary["seed_error"].map("{:.3f}".format)
+    if len(summary) == 1:
+        return table
     signed = summary[["difference", "low", "high"]].map("{:+.3f}".format, "ignore").astype("str")
     table[f"against {summary['method'][0]}"] = signed["difference"].fillna("")
     table["95% interval"] = (signed["low"] + " to " + signed["high"]).fillna("")

@@ -9,7 +9,7 @@ import pandas as pd
 
 from timl_dist.data import cells
 from timl_dist.data.frames import Rows, Samples, Values
-from timl_dist.data.preparation import MAX_RANGES_OUTSIDE, TargetScale
+from timl_dist.data.preparation import TargetScale
 from timl_dist.data.tensor_file import Arrays
 from timl_dist.engines.engine import Engine, build_engine
 from timl_dist.errors import require
@@ -20,6 +20,8 @@ from timl_dist.tasks.blocks import pad, without_dropout
 from timl_dist.tasks.history import History
 from timl_dist.tasks.task_set import Pick, rows_by_key
 
+MAX_SPREADS = 100
+"""How far from the training mean a target or a forecast can be and still be believed."""
 ROWS_PER_BLOCK = 4096
 EPISODES_PER_BLOCK = 128
 
@@ -47,7 +49,7 @@ class Regressor(Model):
         cells.check_case(support.index["task"].unique(), reading.headers["task"])
         y = self._scale.standardise(support.index)
         require(
-            np.abs(y).max() < 5 * MAX_RANGES_OUTSIDE,
+            np.abs(y).max() < MAX_SPREADS,
             f"{reading.headers['target']!r} reaches {support.index['target'].iloc[np.abs(y).argmax()]:g}, "
             f"but was {self._scale.mean:.4g} +- {self._scale.spread:.3g} in training. Is it in other units?",
         )
@@ -68,7 +70,7 @@ class Regressor(Model):
         if zero_shot.any():
             self._require_zero_shot()
             outputs[zero_shot] = self._outputs(self._params.backbone, facts[zero_shot], samples.take(zero_shot))[:, 0]
-        require(np.isfinite(outputs).all(), DIVERGED)
+        require((np.abs(outputs) < MAX_SPREADS).all(), DIVERGED)
         prediction = np.where(reading.has_values, self._scale.restore(outputs, samples.index), np.nan)
         return reading.identified(["id", "task", "year"], {"prediction": prediction})
 

@@ -12,6 +12,7 @@ from timl_dist.learners.episode import Batch
 
 Metric = TypeVar("Metric", float, NDArray[np.float64])
 METRIC: dict[Objective, str] = {"binary": "auc", "multiclass": "accuracy", "regression": "rmse"}
+METRIC_NAMES = {"auc": "AUC", "f1": "F1", "accuracy": "accuracy", "rmse": "RMSE"}
 
 
 def batch_loss(objective: Objective, outputs: Tensor, batch: Batch) -> Tensor:

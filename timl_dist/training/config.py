@@ -135,7 +135,8 @@ def read_yaml(path: Location) -> Mapping[str, Any]:
     file = UPath(path)
     require(file.is_file(), f"The config file {path} does not exist.")
     require(file.stat().st_size <= MAX_CONFIG_BYTES, f"{path} is over 1 MB, which is too large for a config.")
-    content = _parse_yaml(file.read_bytes(), path) or {}
+    content = _parse_yaml(file.read_bytes(), path)
+    require(content is not None, f"{path} is empty.")
     require(isinstance(content, Mapping), f"{path} must hold settings, such as `train: {{steps: 500}}`.")
     return content
 

@@ -70,7 +70,9 @@ def make_plan(store: Store, config: Config, validate: bool = True) -> Plan:
         return (MultiwayTasks if config.tasks.way else ClassTasks)(facts, rows, schema, config.tasks, groups)
 
     split = splits.no_split(seen)
-    if validate and config.validation.share:
+    # A head for the training classes cannot score others.
+    scores_unseen_classes = config.tasks.pooled and config.validation.by in ("classes", "clusters")
+    if validate and config.validation.share and not scores_unseen_classes:
         split = _split(facts.iloc[seen], config, groups, lambda where: bool(class_tasks(seen[where]).names))
     split = Split(seen[split.training], seen[split.validation], split.description)
     preparation = Preparation.fit(store, split.training)

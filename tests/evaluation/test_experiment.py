@@ -124,7 +124,11 @@ def test_yield_baselines_by_year(yield_store):
         "out",
         *flags(SMALL | {"train.steps": 60}),
     )
-    assert len(result["verdicts"]) == 2
+    assert [re.search(r"with (\d+) label|not tested", verdict)[1] for verdict in result["verdicts"]] == [
+        "10",
+        "1",
+        None,
+    ]
     scores = pd.read_csv("out/scores.csv").query("fold == 2012 and shots == 10").set_index("method")["value"]
     (run,) = Path("out/jobs").glob("timl-seed-0-2012-*/run")
     assert read_checkpoint(run / "checkpoint.safetensors").config.holdout.year == 2012

@@ -88,30 +88,36 @@ class Comparison:
         return pd.DataFrame(list(points.values()), list(points), list(Interval._fields))
 
     def verdicts(self) -> list[str]:
+        """With the most labels and the fewest. The first method stands for an idea, so no score picks it."""
         meta = {
             name: config for name, config in self.configs.items() if config and config.method not in NOT_META_LEARNED
         }
         informed = [name for name, config in meta.items() if _reads_metadata(config)]
         baselines = [name for name in self.configs if name not in meta]
-        return [
-            self._verdict("Meta-learning", list(meta), baselines, "a baseline"),
-            self._verdict("Metadata", informed, _controls(meta, informed), "the same learner without metadata"),
+        questions = [
+            ("Meta-learning", list(meta), baselines, "a baseline"),
+            ("Metadata", informed, _controls(meta, informed), "the same learner without metadata"),
         ]
+        sizes, verdicts = dict.fromkeys([self.shots, min(set(self.scores["shots"]) - {0})]), []
+        for what, methods, others, control in questions:
+            if methods and others:
+                verdicts += [self._verdict(what, methods[0], others, shots) for shots in sizes]
+            else:
+                verdicts.append(f"{what} was not tested: that needs a method that uses it, and {control}.")
+        return verdicts
 
-    def _verdict(self, what: str, methods: list[str], others: list[str], control: str) -> str:
-        """The first method stands for the idea, so that it is not picked by its score. It meets the best control."""
-        if not methods or not others:
-            return f"{what} was not tested: that needs a method that uses it, and {control}."
-        sign, method = -1 if self.metric == "rmse" else 1, methods[0]
-        means = {name: self.by_unit(name, self.shots).mean(axis=None) for name in (method, *others)}
+    def _verdict(self, what: str, method: str, others: list[str], shots: int) -> str:
+        """Against the best of the others."""
+        sign, labels = -1 if self.metric == "rmse" else 1, f"{shots} label{'s' * (shots != 1)}"
+        means = {name: self.by_unit(name, shots).mean(axis=None) for name in (method, *others)}
         other = max(others, key=lambda name: sign * means[name])
-        mean, margin = self.difference(method, other, self.shots)
+        mean, margin = self.difference(method, other, shots)
         facts = f"{method} has {METRIC_NAMES[self.metric]} {means[method]:.3f}, and {other} has {means[other]:.3f}"
         if np.isnan(margin):
-            return f"{what} cannot be judged from one of the {self.unit[0]} alone: {facts}."
+            return f"{what} cannot be judged with {labels} from one of the {self.unit[0]} alone: {facts}."
         finding = "made no clear difference" if abs(mean) <= margin else "helped" if sign * mean > 0 else "hurt"
         interval = f"95% interval {mean - margin:+.3f} to {mean + margin:+.3f}"
-        return f"{what} {finding} on this data: {facts}, a difference of {mean:+.3f} ({interval})."
+        return f"{what} {finding} with {labels}: {facts}, a difference of {mean:+.3f} ({interval})."
 
 
 def _reads_metadata(config: Config) -> bool:

@@ -40,7 +40,7 @@ def render(comparison: Comparison, jobs: list[Job], design_text: str) -> str:
     template = jinja2.Template((files(__package__) / "report.html").read_text(), autoescape=True)
     return template.render(
         title=f"Few-shot learning on {UPath(design.store).name}",
-        protocol=f"{_protocol(design.folds)} {scores['fold'].nunique()} fold(s), {len(design.seeds)} seed(s).",
+        protocol=f"{_protocol(design.folds)} Folds: {scores['fold'].nunique()}. Seeds: {len(design.seeds)}.",
         verdicts=comparison.verdicts(),
         metric=METRIC_NAMES[comparison.metric],
         unit=comparison.unit[0],

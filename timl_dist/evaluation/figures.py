@@ -56,6 +56,8 @@ def _colour(comparison: Comparison, method: str) -> tuple[float, ...]:
 
 def against_labels(plots: list[Plot], comparison: Comparison) -> None:
     sizes = sorted(set(comparison.scores["shots"]) - {0})
+    if len(sizes) < 2:
+        return
     with _plot(
         plots, "Score against the number of labels", "Every point has the same tasks and scored samples."
     ) as axes:

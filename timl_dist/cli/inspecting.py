@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
     from timl_dist.data.schema import Schema
     from timl_dist.data.store import Store
+    from timl_dist.inference.saved import Saved
 
 MOST_SHOWN = 8
 
@@ -30,7 +31,7 @@ def inspect(
     if folder and (folder / "zarr.json").exists():
         show(describe_store(Store(path)), json)
     else:
-        show((folder and _describe_run(folder)) or describe_model(path), json)
+        show((folder and _describe_run(folder)) or _describe_saved(path), json)
 
 
 def describe_store(store: "Store") -> dict[str, Any]:
@@ -38,9 +39,7 @@ def describe_store(store: "Store") -> dict[str, Any]:
     facts = {"store": store.location, "samples": len(store), **_inputs(schema), "gaps": round(report.gaps, 4)}
     if schema.label:
         facts["classes"] = index["label"].value_counts().to_dict()
-        facts["class_groups"] = sorted(
-            {parent for parent, child in store.manifest.hierarchy if child in facts["classes"]}
-        )
+        facts["class_groups"] = store.manifest.class_groups
     for role in sorted({"target", "year"} & set(index)):
         facts[role] = {"column": schema.roles[role], "from": index[role].min(), "to": index[role].max()}
     if schema.task:
@@ -60,7 +59,7 @@ def _describe_run(folder: "UPath") -> dict[str, Any]:
     from timl_dist.training.run import CHECKPOINT, RESULT
 
     if (folder / RESULT).exists():
-        return {"finished": True, **json_module.loads((folder / RESULT).read_text()), **describe_model(str(folder))}
+        return {"finished": True, **json_module.loads((folder / RESULT).read_text()), **_describe_saved(str(folder))}
     if not (folder / CHECKPOINT).exists():
         return {}
     progress = read_checkpoint(folder / CHECKPOINT).progress
@@ -68,10 +67,13 @@ def _describe_run(folder: "UPath") -> dict[str, Any]:
     return {"finished": False, "step": step, "steps": steps, "validation_score": progress.best_score}
 
 
-def describe_model(model: str) -> dict[str, Any]:
+def _describe_saved(model: str) -> dict[str, Any]:
     from timl_dist.api import fetch
 
-    saved = fetch(model)
+    return describe_model(fetch(model))
+
+
+def describe_model(saved: "Saved") -> dict[str, Any]:
     spec, adaptation = saved.spec, saved.adaptation
     return {
         "predicts": spec.table.label or spec.table.target,

@@ -36,7 +36,7 @@ def adapt(
         labels, positive=positive, metadata=_by_name(metadata), scale=scale, spelling=written
     )
     adapted.save(out, overwrite)
-    show({"model": out, **describe_model(out)}, json)
+    show({"model": out, **describe_model(adapted.saved)}, json)
 
 
 def predict(

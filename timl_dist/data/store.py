@@ -41,6 +41,12 @@ class Manifest(Record):
     chunk_samples: int
     report: ImportReport
 
+    @property
+    def class_groups(self) -> list[str]:
+        """The parents of the store's classes."""
+        classes = set(self.categories.get("label", ()))
+        return sorted({parent for parent, child in self.hierarchy if child in classes})
+
 
 def value_arrays(schema: Schema) -> dict[str, dict[str, int]]:
     """The arrays that hold a sample's values, in order, with the sizes of their dimensions after `sample`."""

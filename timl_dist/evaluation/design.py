@@ -95,7 +95,7 @@ def completed(design: Design, store: Store, config: Config) -> Design:
         methods = ["timl", "no-metadata", "network", "forest", "county-mean"]
         methods += ["deep-gp"] * bool(schema.lat) + ["trend"] * bool(schema.year)
     if way and not (schema.task or schema.lat):
-        groups = {parent for parent, child in store.manifest.hierarchy if child in store.manifest.categories["label"]}
+        groups = store.manifest.class_groups
         folds = Folds(clusters=len(groups) // 4) if len(groups) >= 8 else Folds(classes=way)
     elif schema.groups and len(store.manifest.categories["group_0"]) > 1:
         folds = Folds(leave_out=schema.groups[0])

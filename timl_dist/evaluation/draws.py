@@ -12,7 +12,7 @@ from timl_dist.tasks.config import TaskConfig
 from timl_dist.tasks.holdout import Holdout
 from timl_dist.tasks.multiway import MultiwayTasks
 from timl_dist.tasks.relations import ClassGroups
-from timl_dist.tasks.task_set import rows_by_key
+from timl_dist.tasks.task_set import class_keys, rows_by_key
 
 MIN_QUERY_A_SIDE = 20
 MAX_QUERY = 5000
@@ -58,7 +58,7 @@ def _one_against_the_rest(store: Store, test: Rows, design: Design, rng: np.rand
 def _episodes(store: Store, test: Rows, design: Design, config: TaskConfig, rng: np.random.Generator) -> Iterator[Draw]:
     """Random episodes and, where classes have clusters, as many hard ones."""
     way, most, groups = config.way or 0, max(design.shots), ClassGroups(store, config)
-    bounds = store.index.iloc[test].filter(regex="^(label|task|group_)")
+    bounds = class_keys(store.index.iloc[test])
     spare = np.median(list(map(len, rows_by_key(bounds)))) - most if len(test) else 1
     queries = way * int(np.clip(spare, 1, MAX_QUERY_A_CLASS))
     for hard in (False, True):

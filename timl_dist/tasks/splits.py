@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from timl_dist.data import geography
 from timl_dist.data.frames import Rows
 from timl_dist.tasks.config import ValidationConfig
-from timl_dist.tasks.task_set import rows_by_key
+from timl_dist.tasks.task_set import class_keys, rows_by_key
 
 ATTEMPTS_PER_UNIT = 4
 
@@ -84,7 +84,7 @@ def split_by_unit(index: pd.DataFrame, unit: NDArray[np.integer], config: Valida
 
 def split_within_classes(index: pd.DataFrame, config: ValidationConfig, least: int) -> Split:
     """Holds out a share of each class in each group, and at least `least` rows, where as many are left to train on."""
-    keys = index.filter(regex="^(label|task|group_)").reset_index(drop=True)
+    keys = class_keys(index).reset_index(drop=True)
     rng, held_out = np.random.default_rng(config.seed), np.zeros(len(index), bool)
     for rows in rows_by_key(keys):
         if len(rows) >= 2 * (count := max(least, round(config.share * len(rows)))):

@@ -53,6 +53,11 @@ def clusters_of(tasks: TaskSet) -> tuple[Rows, list[str]]:
     return number, list(names)
 
 
+def class_keys(index: pd.DataFrame) -> pd.DataFrame:
+    """The columns that single out one class within one innermost group or task."""
+    return index.filter(regex="^(label|task|group_)")
+
+
 def rows_by_key(keys: pd.DataFrame) -> list[Rows]:
     """The index labels of each distinct row of keys, in order of first appearance."""
     if keys.columns.empty:

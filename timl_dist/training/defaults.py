@@ -10,6 +10,7 @@ from timl_dist.models.compiler import has_compiler
 from timl_dist.tasks.holdout import hold_out
 from timl_dist.tasks.metadata import field_roles
 from timl_dist.tasks.relations import ClassGroups
+from timl_dist.tasks.task_set import class_keys
 from timl_dist.training.config import Config, Settings
 from timl_dist.training.methods import PRESETS
 from timl_dist.training.plan import make_blueprint
@@ -126,7 +127,7 @@ def _for_episodes(store: Store, config: Config) -> Settings:
     if not (way := config.tasks.way):
         fields = ["class", *["class_group"] * bool(store.manifest.hierarchy), *_for_store(store)["metadata.fields"]]
         return {"metadata.fields": fields}
-    bounds = store.index.filter(regex="^(label|task|group_)")
+    bounds = class_keys(store.index)
     shots, queries = (5, 3) if bounds.groupby(list(bounds), observed=True).size().median() >= 40 else (1, 1)
     return {
         "metadata.fields": [*["class_group"] * bool(store.manifest.hierarchy), *_for_store(store)["metadata.fields"]],

@@ -12,11 +12,12 @@ from timl_dist.training.run import Run
 TIML = str(Path(sys.executable).with_name("timl"))
 
 
-def trained(store, out, settings=None, pool=None):
+def trained(store, out, settings=None, pool=None, on_event=id):
     """The run's result, and its events."""
-    run = Run(store.location, out, SMALL | (settings or {}))
+    run, events = Run(store.location, out, SMALL | (settings or {})), []
     with run.opened():
-        events = list(run.train(pool or LocalPool()))
+        run.begin()
+        run.train(pool or LocalPool(), lambda event: (events.append(event), on_event(event)))
         return run.finish(0, "unrecorded"), events
 
 

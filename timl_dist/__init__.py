@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from timl_dist.api import load, train
     from timl_dist.data.arrays import Arrays
     from timl_dist.data.csv_file import Spelling
+    from timl_dist.distributed.jobs import Job, submit
     from timl_dist.evaluation.experiment import evaluate, experiment
     from timl_dist.importers.arrays import import_arrays
     from timl_dist.importers.columns import Columns
@@ -20,6 +21,7 @@ __all__ = [
     "Clustered",
     "Columns",
     "InputError",
+    "Job",
     "RunError",
     "Spelling",
     "evaluate",
@@ -28,6 +30,7 @@ __all__ = [
     "import_images",
     "import_table",
     "load",
+    "submit",
     "train",
 ]
 
@@ -35,6 +38,7 @@ _MODULE_OF = {
     "Arrays": "data.arrays",
     "Clustered": "importers.images",
     "Columns": "importers.columns",
+    "Job": "distributed.jobs",
     "Spelling": "data.csv_file",
     "evaluate": "evaluation.experiment",
     "experiment": "evaluation.experiment",
@@ -42,6 +46,7 @@ _MODULE_OF = {
     "import_images": "importers.images",
     "import_table": "importers.table",
     "load": "api",
+    "submit": "distributed.jobs",
     "train": "api",
 }
 

@@ -44,16 +44,15 @@ def train(
     started_s = started_s or time.perf_counter()
     given = (read_settings(config) if config else {}) | flatten(settings or {})
     run = Run(store, out, given if seed is None else given | {"train.seed": seed})
-    pool = _pool(run, workers, address)
-    with pool as ready, run.opened(), recording(run, tags or {}) as record:
-        for event in run.train(ready):
-            record(event)
-            if on_event:
-                on_event(event)
-        return run.finish(started_s, record.run_id)
+    notify = on_event or (lambda _: None)
+    with run.opened(), _pool(run, workers, address, notify) as pool:
+        run.begin()
+        with recording(run, tags or {}, notify) as recorder:
+            run.train(pool, recorder)
+            return run.finish(started_s, recorder.delivered())
 
 
-def _pool(run: Run, workers: int, address: str | None) -> AbstractContextManager[Pool]:
+def _pool(run: Run, workers: int, address: str | None, notify: OnEvent) -> AbstractContextManager[Pool]:
     train = run.config.train
     require(workers >= 0, "The number of workers cannot be negative.")
     require(workers or not address, "An address needs --workers: how many actors to start there.")
@@ -65,7 +64,7 @@ def _pool(run: Run, workers: int, address: str | None) -> AbstractContextManager
         return nullcontext(LocalPool())
     from timl_dist.distributed.pool import ray_pool
 
-    return ray_pool(workers, train.threads, address)
+    return ray_pool(workers, run.config, address, notify)
 
 
 def load(model: Location, trust_code: bool = False) -> Model:

@@ -6,6 +6,7 @@ import ray
 
 from timl_dist.distributed.cluster import ray_cluster
 from timl_dist.distributed.pool import ray_pool
+from timl_dist.training.config import Config
 
 GUARDS = ["RAY_USAGE_STATS_ENABLED", "RAY_USAGE_STATS_REPORT_URL", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "DO_NOT_TRACK"]
 
@@ -51,5 +52,8 @@ def test_joining_a_cluster_keeps_the_users_home_and_token(seen_by_init, tmp_path
 @pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")  # Ray's own
 def test_workers_get_the_real_home_also_on_a_second_private_ray():
     for _ in range(2):
-        with ray_pool(1, 1, None) as pool:
-            assert ray.get(pool.actors[0].__ray_call__.remote(lambda _: os.environ["HOME"])) == os.environ["HOME"]
+        with ray_pool(1, Config(), None, print) as pool:
+            assert (
+                ray.get(pool.crew.members[0].actor.__ray_call__.remote(lambda _: os.environ["HOME"]))
+                == os.environ["HOME"]
+            )

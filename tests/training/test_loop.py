@@ -31,16 +31,14 @@ def test_any_number_of_workers_gives_the_mean_over_episodes(crop_store):
     assert {len(shard.tasks) for shard in shards} == {3, 4}
     sums = []
     for workers in (1, 2, 3, 7):
-        held = [
-            worker.run(params.numpy(), [shards[n] for n in part]).gradients
-            for part in np.array_split(range(7), workers)
-        ]
-        sums.append(add_subtrees(reduce(dict.__or__, held), (0, 7))[0, 7])
+        held = [worker.run(params.numpy(), [shards[n] for n in part]) for part in np.array_split(range(7), workers)]
+        sums.append(add_subtrees(reduce(dict.__or__, held), (0, 7))[0, 7].gradient)
     assert all(np.array_equal(total, sums[0]) for total in sums)
 
     oracle, one_by_one = build_engine("learn2learn", worker.learner), []
     for shard in shards:
-        episodes = worker.episodes.draw(shard.tasks, generator(0, Stream.EPISODES, 0, shard.number), training=True)
+        picked = worker.episodes.pick(shard.tasks, generator(0, Stream.EPISODES, 0, shard.number))
+        episodes = worker.episodes.assemble(picked, training=True)
         one_by_one += [oracle.meta_gradient(params, take(episodes, [n]))[0] for n in range(len(shard.tasks))]
     np.testing.assert_allclose(sums[0] / 24, torch.stack(one_by_one).mean(0), atol=1e-6)
 
@@ -68,9 +66,8 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(store, stop_at, request, 
     store = request.getfixturevalue(store)
     settings = FORGETFUL | ({"forget.threshold": 7} if store.schema.target else {})
     whole, _ = trained(store, "whole", settings)
-    run = Run(store.location, "broken", SMALL | settings)
-    with run.opened():
-        assert Checkpointed(stop_at) in run.train(LocalPool())
+    with pytest.raises(ZeroDivisionError):
+        trained(store, "broken", settings, on_event=lambda event: 1 / (event != Checkpointed(stop_at)))
     resumed, events = trained(store, "broken", settings)
     assert next(event.step for event in events if isinstance(event, Stepped)) == stop_at + 1
     assert resumed.weights_sha256 == whole.weights_sha256
@@ -91,10 +88,10 @@ class Watching(LocalPool):
     def __init__(self):
         self.drawn, self.params = {}, {}
 
-    def run(self, params, shards):
+    def run(self, params, shards, upcoming):
         self.drawn[shards[0].step + 1] = np.concatenate([shard.tasks for shard in shards])
         self.params[shards[0].step] = params.copy()
-        return super().run(params, shards)
+        return super().run(params, shards, upcoming)
 
 
 def test_a_forgotten_task_is_never_drawn_again(crop_store):
@@ -110,7 +107,7 @@ def test_the_model_is_the_best_on_validation_not_the_last(crop_store):
         scores = iter([0.6, 0.9, 0.7])
 
         def validate(self, params, blocks):
-            return [np.array([next(self.scores)])]
+            return {0: np.array([next(self.scores)])}
 
     result, _ = trained(crop_store, "run", {"validation.every": 2}, pool := PeaksEarly())
     assert (result.best_step, result.validation_score) == (4, 0.9)
@@ -126,7 +123,7 @@ class Poisoned(Watching):
 
     def load(self, plan):
         super().load(plan)
-        draw = self.worker.episodes.draw
+        draw = self.worker.episodes.assemble
 
         def poisoned(*args, **kwargs):
             block = draw(*args, **kwargs)
@@ -134,7 +131,7 @@ class Poisoned(Watching):
                 block.query.x[0, 0] = torch.inf
             return block
 
-        self.worker.episodes.draw = poisoned
+        self.worker.episodes.assemble = poisoned
 
 
 def test_a_step_that_is_not_finite_changes_nothing_and_names_its_task(crop_store, tmp_path):
@@ -166,11 +163,14 @@ def test_noise_scores_at_chance(tmp_path):
 def test_memory_stays_flat_over_2000_steps(crop_store):
     settings = {"train.steps": 2000, "train.episodes_per_step": 2, "train.shards": 1, "train.compile": False}
     run, sizes = Run(crop_store.location, "run", SMALL | settings | {"validation.every": 200}), []
+
+    def measure(event):
+        if isinstance(event, Validated):
+            gc.collect()
+            sizes.append(psutil.Process().memory_info().rss)
+
     with run.opened():
-        for event in run.train(LocalPool()):
-            if isinstance(event, Validated):
-                gc.collect()
-                sizes.append(psutil.Process().memory_info().rss)
+        run.train(LocalPool(), measure)
     assert sizes[-1] - sizes[1] < 5 * 2**20
 
 

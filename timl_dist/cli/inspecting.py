@@ -22,13 +22,11 @@ def inspect(
     path: Annotated[str, Argument(metavar="STORE|RUN|MODEL", help="What to describe.")], json: Json = False
 ) -> None:
     """Describe a store, a run or a model."""
-    from upath import UPath
+    from timl_dist.data.files import as_path, holds, is_mlflow_uri
+    from timl_dist.data.store import ROOT_FILE, Store
 
-    from timl_dist.data.files import is_mlflow_uri
-    from timl_dist.data.store import Store
-
-    folder = None if is_mlflow_uri(path) else UPath(path)
-    if folder and (folder / "zarr.json").exists():
+    folder = None if is_mlflow_uri(path) else as_path(path)
+    if folder and holds(folder, ROOT_FILE):
         show(describe_store(Store(path)), json)
     else:
         show((folder and _describe_run(folder)) or _describe_saved(path), json)

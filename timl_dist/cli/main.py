@@ -4,8 +4,11 @@ import sys
 
 import typer
 
-from timl_dist.cli import evaluating, importing, inspecting, predicting, training
+from timl_dist.cli import evaluating, importing, inspecting, predicting, submitting, training
 from timl_dist.errors import InputError, RunError
+
+STORAGE = ("botocore", "gcsfs", "google.auth", "azure")
+"""Libraries whose errors are about credentials and connections."""
 
 app = typer.Typer(
     help="Task-Informed Meta-Learning: learn from many related tasks, then adapt to a new one from a few labels.",
@@ -17,6 +20,10 @@ imports = typer.Typer(help="Turn files into a store to train on.", no_args_is_he
 imports.command()(importing.table)
 imports.command()(importing.images)
 app.add_typer(imports, name="import")
+jobs = typer.Typer(help="Follow or stop a job that `timl submit` sent.", no_args_is_help=True)
+for action in (submitting.status, submitting.logs, submitting.stop):
+    jobs.command()(action)
+app.add_typer(jobs, name="job")
 for command in (
     training.demo,
     inspecting.inspect,
@@ -25,6 +32,7 @@ for command in (
     predicting.predict,
     evaluating.evaluate,
     evaluating.experiment,
+    submitting.submit,
 ):
     app.command()(command)
 
@@ -32,7 +40,9 @@ for command in (
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        app()
-    except (InputError, RunError, OSError) as error:
+        app(prog_name="timl")
+    except Exception as error:
+        if not isinstance(error, InputError | RunError | OSError) and not type(error).__module__.startswith(STORAGE):
+            raise
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

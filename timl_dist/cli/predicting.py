@@ -53,12 +53,10 @@ def predict(
     json: Json = False,
 ) -> None:
     """Score samples. With a model that is not adapted, this is zero-shot."""
-    from upath import UPath
-
     from timl_dist import load
-    from timl_dist.data.files import write_csv
+    from timl_dist.data.files import as_path, write_csv
 
-    require(UPath(out).resolve() != UPath(table).resolve(), f"--out would replace the input, {table}.")
+    require(as_path(out).resolve() != as_path(table).resolve(), f"--out would replace the input, {table}.")
     written = spelling(encoding, decimal, date_format)
     scores = load(model, trust_code).predict(
         table, positive=positive, metadata=_by_name(metadata), scale=scale, spelling=written

@@ -11,7 +11,7 @@ from timl_dist.errors import listing
 from timl_dist.learners.objectives import METRIC, METRIC_NAMES
 from timl_dist.models.compiler import has_compiler
 from timl_dist.training.defaults import gains_from_compiling
-from timl_dist.training.events import Event, Forgot, Skipped, Started, Stepped, Validated
+from timl_dist.training.events import Event, Forgot, Notice, Skipped, Started, Stepped, Validated
 
 SECONDS_PER_LINE = 5
 
@@ -35,6 +35,8 @@ class ProgressDisplay:
 
     def __call__(self, event: Event) -> None:
         match event:
+            case Notice():
+                self.console.print(event.text)
             case Started():
                 self._start(event)
             case Stepped() if event.step < self.fit.steps or not self.fit.plan.validation:

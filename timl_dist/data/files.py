@@ -1,4 +1,4 @@
-"""Files and folders that appear whole or not at all."""
+"""Files and folders, local or at an fsspec URL, that appear whole or not at all."""
 
 import os
 import re
@@ -11,31 +11,103 @@ from pathlib import Path, PurePath
 import pandas as pd
 from upath import UPath
 
-from timl_dist.errors import require
+from timl_dist.errors import InputError, RunError, require
 
 Location = str | PurePath | UPath
 FORMULA = re.compile(r"[=@\t\r]|[+-](?!\d*\.?\d+$)")
+OBJECT_STORES = ("s3", "s3a", "gs", "gcs", "az", "abfs", "abfss")
+"""They have no folders, and show an object only once it is whole."""
+
+
+def as_path(location: Location) -> UPath:
+    try:
+        path = UPath(location)
+        if path.protocol == "file":
+            return UPath(path.path)
+        if path.protocol in OBJECT_STORES:  # other machines write there too
+            path = UPath(path, use_listings_cache=False)
+        _ = path.fs
+    except (ImportError, ValueError) as error:
+        raise InputError(f"{location} cannot be opened: {error}") from None
+    return path
+
+
+def absolute(location: Location) -> str:
+    """The form that means the same in another process."""
+    path = as_path(location)
+    return str(path if path.protocol else path.absolute())
 
 
 @contextmanager
-def staged(target: Location) -> Iterator[UPath]:
-    """Yields a path beside `target` to write a file or folder to, which takes the target's place on success."""
-    target = UPath(target)
-    target.parent.mkdir(parents=True, exist_ok=True)
+def reaching(path: UPath, verb: str) -> Iterator[None]:
+    """Each storage library has its own exceptions for a lost connection or missing credentials."""
+    try:
+        yield
+    except Exception as error:
+        if verb == "read" and isinstance(error, FileNotFoundError | NotADirectoryError):
+            raise FileNotFoundError(f"{path} does not exist") from None
+        raise RunError(f"{path} cannot be {verb}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def read_bytes(path: UPath) -> bytes:
+    """Raises FileNotFoundError only where the file is known to be absent."""
+    with reaching(path, "read"):
+        return path.read_bytes() if isinstance(path, Path) else path.fs.cat_file(path.path)
+
+
+def write_bytes(target: Location, content: bytes) -> None:
+    target = as_path(target)
+    with reaching(target, "written"):
+        if target.protocol in OBJECT_STORES:
+            target.fs.pipe_file(target.path, content)
+            return
+        with staged(target) as draft, draft.open("wb") as file:
+            file.write(content)
+            if isinstance(draft, Path):
+                file.flush()
+                os.fsync(file.fileno())
+
+
+@contextmanager
+def staged(target: Location, last: str = "") -> Iterator[UPath]:
+    """Yields a path beside `target` to write a file or folder to, which takes the target's place on success.
+
+    Only a local folder moves at once. Of any other, the file `last` arrives last, and should be what makes it valid.
+    """
+    target = as_path(target)
+    if target.protocol not in OBJECT_STORES:
+        target.parent.mkdir(parents=True, exist_ok=True)
     draft, old = (target.with_name(f".{secrets.token_hex(4)}-{kind}-{target.name}") for kind in ("partial", "old"))
     try:
         yield draft
-        if draft.is_dir() and target.is_dir():
-            target.rename(old)
         if isinstance(draft, Path):
+            if draft.is_dir() and target.is_dir():
+                target.rename(old)
             draft.replace(target)
+        elif last:
+            _copy_folder(draft, target, last)
         else:
-            draft.rename(target, recursive=True)
+            draft.fs.mv(draft.path, target.path)
     finally:
         if old.exists() and not target.exists():
             old.rename(target)
         _remove(draft)
         _remove(old)
+
+
+def _copy_folder(draft: UPath, target: UPath, last: str) -> None:
+    _remove(target / last)
+    _remove(target)
+    names = [file.removeprefix(f"{draft.path}/") for file in draft.fs.find(draft.path)]
+    for batch in ([name for name in names if name != last], [last]):
+        if batch:
+            draft.fs.copy(*([f"{folder.path}/{name}" for name in batch] for folder in (draft, target)))
+
+
+def remove_drafts(folder: UPath) -> None:
+    """Those that a killed writer left in a folder that nobody else writes to."""
+    for draft in folder.glob(".????????-partial-*"):
+        _remove(draft)
 
 
 def _remove(path: UPath) -> None:
@@ -45,17 +117,9 @@ def _remove(path: UPath) -> None:
         path.fs.rm(path.path, recursive=True)
 
 
-def write_bytes(target: Location, content: bytes) -> None:
-    with staged(target) as draft, draft.open("wb") as file:
-        file.write(content)
-        if isinstance(draft, Path):
-            file.flush()
-            os.fsync(file.fileno())
-
-
 def write_csv(target: Location, frame: pd.DataFrame) -> None:
     """Writes a table in which text that a spreadsheet would run as a formula starts with an apostrophe."""
-    require(not UPath(target).is_dir(), f"{target} is a folder. Name a file to write.")
+    require(not as_path(target).is_dir(), f"{target} is a folder. Name a file to write.")
     frame = frame.rename(columns=_inert)
     for name in frame.select_dtypes(exclude="number"):
         frame[name] = frame[name].map(_inert)
@@ -66,9 +130,15 @@ def _inert(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else value
 
 
+def holds(folder: UPath, name: str) -> bool:
+    with reaching(folder, "reached"):
+        return (folder / name).is_file() if isinstance(folder, Path) else (folder / name).exists()
+
+
 def is_vacant(path: Location) -> bool:
-    path = UPath(path)
-    return not path.exists() or (path.is_dir() and not any(path.iterdir()))
+    path = as_path(path)
+    with reaching(path, "reached"):
+        return not path.exists() or (path.is_dir() and not any(path.iterdir()))
 
 
 def is_mlflow_uri(location: Location) -> bool:

@@ -1,23 +1,26 @@
 """Reads a store: immutable Zarr v3, in which a missing or damaged chunk is an error."""
 
+import json
+import math
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import zarr
+from numcodecs import CRC32C, VLenUTF8, Zstd
 from numpy.typing import NDArray
 from upath import UPath
-from zarr.storage import WrapperStore
 
-from timl_dist.data.files import Location
+from timl_dist.data.cache import ChunkCache
+from timl_dist.data.files import Location, absolute, as_path, read_bytes
 from timl_dist.data.frames import Rows, Samples, Values
 from timl_dist.data.schema import Record, Schema
 from timl_dist.errors import InputError, require
 
 FORMAT_VERSION = 1
-MANIFEST_KEY = "timl"
+ROOT_FILE, MANIFEST_KEY = "zarr.json", "timl"
+LOCAL_READERS, REMOTE_READERS = 1, 16
 
 
 class ImportReport(Record):
@@ -60,27 +63,15 @@ def value_arrays(schema: Schema) -> dict[str, dict[str, int]]:
     return {name: sizes for name, sizes in arrays.items() if any(sizes.values())}
 
 
-class _EveryChunkPresent(WrapperStore[Any]):
-    """Zarr would read a missing chunk as the fill value."""
-
-    async def get(self, key: str, *args: Any, **kwargs: Any) -> Any:
-        content = await super().get(key, *args, **kwargs)
-        if content is None and "/c/" in key:
-            raise FileNotFoundError("it is missing")
-        return content
-
-
 class Store:
     def __init__(self, location: Location, cache_mb: float = 256) -> None:
-        path = UPath(location)
-        self.location = str(path if path.protocol else path.absolute())
-        require(path.exists(), f"{location} does not exist. Make a store with `timl import`.")
+        self.location = absolute(location)
+        path = as_path(self.location)
         try:
-            self._group: Any = zarr.open_group(
-                _EveryChunkPresent(zarr.open_group(self.location, mode="r").store), mode="r"
-            )
-            manifest: Any = self._group.attrs[MANIFEST_KEY]
-        except (OSError, KeyError, ValueError):
+            root = json.loads(read_bytes(path / ROOT_FILE))
+            manifest, arrays = root["attributes"][MANIFEST_KEY], root["consolidated_metadata"]["metadata"]
+        except (FileNotFoundError, KeyError, TypeError, ValueError):
+            require(path.exists(), f"{location} does not exist. Make a store with `timl import`.")
             raise InputError(f"{location} is not a store: it has no manifest. Make one with `timl import`.") from None
         require(
             manifest["format_version"] <= FORMAT_VERSION,
@@ -88,8 +79,11 @@ class Store:
         )
         self.manifest = Manifest.model_validate(manifest)
         self.schema = self.manifest.table
+        self._arrays = {name: _Array(path / name, metadata) for name, metadata in arrays.items()}
+        self._load = partial(_values, [self._arrays[name] for name in value_arrays(self.schema)])
+        self._readers = REMOTE_READERS if path.protocol else LOCAL_READERS
         chunk_bytes = 4 * self.schema.inputs.width * self.manifest.chunk_samples
-        self._cached_chunk = lru_cache(max(1, int(cache_mb * 2**20 / chunk_bytes)))(self._chunk)
+        self._cache = ChunkCache(self._load, max(1, int(cache_mb * 2**20 / chunk_bytes)), self._readers)
 
     def __len__(self) -> int:
         return self.manifest.report.samples
@@ -104,7 +98,12 @@ class Store:
 
     def column(self, name: str) -> NDArray[Any]:
         """A whole array."""
-        return np.concatenate([self._block(name, n) for n in range(self._group[name].cdata_shape[0])])
+        array = self._arrays[name]
+        return np.concatenate([array.chunk(number) for number in range(array.chunks)])
+
+    def expect(self, rows: Rows) -> None:
+        """Starts to fetch rows that will soon be read."""
+        self._cache.request(np.unique(rows // self.manifest.chunk_samples).tolist())
 
     def read(self, rows: Rows) -> Values:
         """The raw values of any rows, through a cache of chunks: (*rows.shape, width)."""
@@ -112,28 +111,46 @@ class Store:
         chunks, offsets = np.divmod(rows.ravel()[order], self.manifest.chunk_samples)
         values = np.empty((rows.size, self.schema.inputs.width), np.float32)
         starts = np.flatnonzero(np.diff(chunks, prepend=-1)).tolist()
-        for start, stop in zip(starts, [*starts[1:], rows.size], strict=False):
-            values[order[start:stop]] = self._cached_chunk(int(chunks[start]))[offsets[start:stop]]
+        stops = [*starts[1:], rows.size]
+        for start, stop, chunk in zip(starts, stops, self._cache.each(chunks[starts].tolist()), strict=False):
+            values[order[start:stop]] = chunk[offsets[start:stop]]
         return values.reshape(*rows.shape, values.shape[1])
 
     def samples(self, rows: Rows) -> Samples:
         return Samples(self.index.iloc[rows], self.read(rows))
 
     def scan(self) -> Iterator[tuple[slice, Values]]:
-        """Every chunk in turn, with its rows. It leaves the cache alone."""
-        size = self.manifest.chunk_samples
-        for start in range(0, len(self), size):
-            yield slice(start, start + size), self._chunk(start // size)
+        """Every chunk in turn, with its rows. It keeps none of them."""
+        size, window = self.manifest.chunk_samples, ChunkCache(self._load, 2 * self._readers, self._readers)
+        for number, chunk in enumerate(window.each(range(math.ceil(len(self) / size)))):
+            yield slice(number * size, (number + 1) * size), chunk
 
-    def _chunk(self, number: int) -> Values:
-        blocks = [self._block(name, number) for name in value_arrays(self.schema)]
-        return np.hstack([block.reshape(len(block), -1) for block in blocks], dtype=np.float32)
 
-    def _block(self, name: str, number: int) -> NDArray[Any]:
-        array = self._group[name]
+class _Array:
+    """One of the store's arrays, which are cut along their first axis only.
+
+    Zarr's own reader costs a millisecond a chunk, and takes a missing chunk for one of fill values.
+    """
+
+    def __init__(self, folder: UPath, metadata: dict[str, Any]) -> None:
+        self.folder, self.dtype, self.length = folder, metadata["data_type"], metadata["shape"][0]
+        self.chunk_shape = metadata["chunk_grid"]["configuration"]["chunk_shape"]
+        self.chunks = math.ceil(self.length / self.chunk_shape[0])
+
+    def chunk(self, number: int) -> NDArray[Any]:
+        path = self.folder / f"c/{number}{'/0' * (len(self.chunk_shape) - 1)}"
         try:
-            return np.asarray(array.blocks[number])
-        except (OSError, ValueError, RuntimeError) as error:
-            key = array.metadata.encode_chunk_key((number, *[0] * (array.ndim - 1)))
-            reason = str(error).partition(". ")[0]
-            raise InputError(f"The chunk {self.location}/{name}/{key} is damaged: {reason}. Import again.") from None
+            content = read_bytes(path)
+        except FileNotFoundError:
+            raise InputError(f"The chunk {path} is missing. Import again.") from None
+        try:
+            content = Zstd().decode(CRC32C(location="end").decode(content))
+        except (ValueError, RuntimeError):
+            raise InputError(f"The chunk {path} is damaged: it does not match its checksum. Import again.") from None
+        flat = VLenUTF8().decode(content) if self.dtype == "string" else np.frombuffer(content, self.dtype)
+        return flat.reshape(self.chunk_shape)[: self.length - number * self.chunk_shape[0]]
+
+
+def _values(arrays: list[_Array], number: int) -> Values:
+    parts = [(chunk := array.chunk(number)).reshape(len(chunk), -1) for array in arrays]
+    return parts[0].astype(np.float32, copy=False) if len(parts) == 1 else np.hstack(parts, dtype=np.float32)

@@ -8,9 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
-from upath import UPath
 
-from timl_dist.data.files import Location, write_bytes
+from timl_dist.data.files import Location, as_path, read_bytes, write_bytes
 from timl_dist.errors import InputError, require
 
 Array = TypeVar("Array")
@@ -36,9 +35,9 @@ def write_arrays(path: Location, arrays: Arrays, record: Mapping[str, Any]) -> N
 
 def read_arrays(path: Location, newest_format: int) -> tuple[Arrays, dict[str, Any]]:
     try:
-        arrays = safetensors.numpy.load(UPath(path).read_bytes())
+        arrays = safetensors.numpy.load(read_bytes(as_path(path)))
         intact = arrays.pop(CHECKSUM).tobytes() == digest(arrays).encode()
-    except (OSError, KeyError, safetensors.SafetensorError) as error:
+    except (KeyError, safetensors.SafetensorError) as error:
         raise InputError(f"{path} cannot be read: {error}") from None
     require(intact, f"{path} is damaged: it does not match its checksum.")
     record = json.loads(arrays.pop(RECORD).tobytes())

@@ -1,6 +1,7 @@
 """Joins a Ray cluster, or starts a private one that stays on loopback and reports to nobody."""
 
 import logging
+import math
 import os
 import secrets
 import site
@@ -12,47 +13,69 @@ from typing import Any
 
 import ray
 from ray._private import ray_constants
+from ray._private.state import state
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
-from timl_dist.errors import InputError, RunError
+from timl_dist.errors import InputError, RunError, require
 
 OBJECT_STORE_BYTES = 2**30
+ROUNDING = 1e-6
 
 
 @contextmanager
-def ray_cluster(address: str | None, cpus: int) -> Iterator[bool]:
+def ray_cluster(address: str | None, cpus: float) -> Iterator[bool]:
     """Yields whether the cluster is private. A connection that the caller has made already is used, and left open."""
     if ray.is_initialized():
         yield False
         return
+    require(
+        "://" not in (address or ""),
+        f"--address takes HOST:PORT or auto, on a node of the cluster. To reach {address}, use `timl submit`.",
+    )
     with ExitStack() as stack:
-        stack.enter_context(_environment({"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": ""}))
+        stack.enter_context(environment({"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": ""}))
         home = None if address else stack.enter_context(_privacy())
         stack.callback(ray.shutdown)
         if home:
-            with _environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
+            with environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
                 ray.init(
                     "local",
-                    num_cpus=cpus,
-                    num_gpus=0,
+                    num_cpus=math.ceil(cpus),
                     object_store_memory=OBJECT_STORE_BYTES,
                     include_dashboard=False,
                     logging_level=logging.ERROR,
+                    log_to_driver=False,
                 )
         else:
             try:
-                ray.init(address, logging_level=logging.ERROR)
+                ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
             except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
                 raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from None
         yield home is not None
 
 
-def results(calls: list[Any]) -> list[Any]:
-    """Waits for remote calls. An error that a user can put right arrives as itself, with no remote traceback."""
+def require_room(count: int, each: Mapping[str, float], what: str) -> None:
+    """Refuses what the cluster could not hold even if it were idle and, if it autoscales, at its largest."""
+    if autoscaler := state.get_cluster_config():
+        groups = [(dict(group.resources), group.max_count) for group in autoscaler.node_group_configs]
+    else:
+        groups = [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
+    groups = [(node, nodes if nodes >= 0 else count) for node, nodes in groups]  # a negative count is no limit
+    for name, amount in each.items():
+        total = sum(node.get(name, 0) * nodes for node, nodes in groups)
+        require(
+            count * amount <= total + ROUNDING,
+            f"{count} {what} need {count * amount:g} {name}s, but the cluster can give at most {total:g}.",
+        )
+    room = sum(int(min(node.get(n, 0) / each[n] for n in each) + ROUNDING) * nodes for node, nodes in groups)
+    needs = " and ".join(f"{amount:g} {name}s" for name, amount in each.items())
+    require(count <= room, f"{count} {what} need {needs} each, but the cluster's nodes have room for only {room}.")
+
+
+def result(call: Any, timeout_s: float | None = None) -> Any:
+    """An exception in the remote call arrives as itself if a user can put it right, with no remote traceback."""
     try:
-        return ray.get(calls)
-    except (ray.exceptions.RayActorError, ray.exceptions.WorkerCrashedError):
-        raise RunError("A worker died. The same command resumes from the last checkpoint.") from None
+        return ray.get(call, timeout=timeout_s)
     except ray.exceptions.RayTaskError as error:
         if isinstance(error.cause, InputError | RunError):
             raise error.cause from None
@@ -64,7 +87,7 @@ def _privacy() -> Iterator[str]:
     """Yields the home folder to start Ray in."""
     was_networked, tokens = ray_constants.ENABLE_RAY_CLUSTER, AuthenticationTokenLoader.instance()
     variables = {ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0", "RAY_AUTH_TOKEN": secrets.token_hex()}
-    with tempfile.TemporaryDirectory(prefix="timl-ray-") as home, _environment(variables):
+    with tempfile.TemporaryDirectory(prefix="timl-ray-") as home, environment(variables):
         # Without this file, a head node asks cloud metadata addresses where it runs, even with usage statistics off.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         ray_constants.ENABLE_RAY_CLUSTER = False  # this process read the variable when it imported Ray
@@ -77,7 +100,7 @@ def _privacy() -> Iterator[str]:
 
 
 @contextmanager
-def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in variables}
     os.environ.update(variables)
     try:

@@ -1,8 +1,11 @@
-"""A pool of Ray actors, each of which reads its own shards from the store."""
+"""A pool of Ray actors, each of which reads its own shards from the store. What one loses, others redo."""
 
-import os
-from collections.abc import Iterator, Sequence
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import groupby, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -10,53 +13,105 @@ import numpy as np
 import ray
 
 from timl_dist.data.frames import Values
-from timl_dist.distributed.cluster import ray_cluster, results
-from timl_dist.errors import require
+from timl_dist.distributed.cluster import ray_cluster, require_room
+from timl_dist.distributed.crew import Crew, Fault, Member, outcome
+from timl_dist.errors import RunError
 from timl_dist.tasks.sampler import Shard
+from timl_dist.training.config import Config
+from timl_dist.training.events import Notice, OnEvent
 from timl_dist.training.plan import Plan
-from timl_dist.training.pool import LocalPool
-from timl_dist.training.worker import Metrics, Report
+from timl_dist.training.worker import Metrics, Reports, Worker
 
-
-class WorkerActor(LocalPool):
-    def __init__(self, home: str | None) -> None:
-        if home:  # a private Ray starts in an empty home, but credentials for the store are in the user's
-            os.environ["HOME"] = home
+MAX_ATTEMPTS = 10
+TIMES_USUAL = 10
+TEAM = 8
+SALVAGE_S = 1.0
+SILENT = Fault("missed its deadline")
 
 
 class RayPool:
-    def __init__(self, actors: Sequence[Any]) -> None:
-        self.actors = actors
+    def __init__(self, crew: Crew, make_worker: Callable[[Plan], Any] = Worker) -> None:
+        self.crew, self.make_worker = crew, make_worker
+        self.shards_by_node: Counter[str] = Counter()
 
     def load(self, plan: Plan) -> None:
-        shared = ray.put(plan)
-        results([actor.load.remote(shared) for actor in self.actors])
+        shared, train = ray.put(plan), plan.config.train
+        trial = Shard(0, 0, np.zeros(math.ceil(train.episodes_per_step / train.shards), np.intp))
+        self.crew.load(lambda actor: actor.load.remote(self.make_worker, shared, trial))
+        self._usual_s = dict.fromkeys(["run", "validate"], self.crew.shard_s)
+        """For one shard, or one block."""
 
-    def run(self, params: Values, shards: Sequence[Shard]) -> list[Report]:
-        return self._spread("run", params, shards)
+    def run(self, params: Values, shards: Sequence[Shard], upcoming: Sequence[Shard]) -> Reports:
+        return self._spread("run", params, list(zip(shards, upcoming, strict=True)))
 
-    def validate(self, params: Values, blocks: Sequence[int]) -> list[Metrics]:
-        return self._spread("validate", params, blocks)
+    def validate(self, params: Values, blocks: Sequence[int]) -> dict[int, Metrics]:
+        return self._spread("validate", params, list(blocks))
 
-    def _spread(self, method: str, params: Values, work: Sequence[Any]) -> list[Any]:
-        """Each actor gets the same stretch of the work every time, so that its cache stays warm."""
-        shared, stretches = ray.put(params), np.array_split(np.arange(len(work)), len(self.actors))
-        calls = [
-            getattr(actor, method).remote(shared, [work[index] for index in stretch])
-            for actor, stretch in zip(self.actors, stretches, strict=True)
-        ]
-        return [item for result in results(calls) for item in result]
+    def _spread(self, method: str, params: Values, work: list[Any]) -> dict[Any, Any]:
+        """While the crew stays the same, each member gets the same stretch of the work, so its cache stays warm."""
+        shared, done, patience = ray.put(params), dict[Any, Any](), 1
+        for _ in range(MAX_ATTEMPTS):
+            members, started_s = self.crew.ready()[: len(work)], time.monotonic()
+            cuts = pairwise(len(work) * n // len(members) for n in range(len(members) + 1))
+            stretches = {member: work[start:stop] for member, (start, stop) in zip(members, cuts, strict=True)}
+            calls = {member: getattr(member.actor, method).remote(shared, stretches[member]) for member in members}
+            longest = math.ceil(len(work) / len(members))
+            deadline_s = patience * max(self.crew.deadline_s, TIMES_USUAL * longest * self._usual_s[method])
+            results, faults = _collect(calls, deadline_s, in_teams=method == "run" and len(calls) > TEAM)
+            done |= results
+            for member in members:
+                if member in faults:
+                    self.crew.replace(member, faults[member])
+                elif method == "run" and member.node:
+                    self.shards_by_node[member.node[0]] += len(stretches[member])
+            if not faults:
+                self._usual_s[method] = (time.monotonic() - started_s) / longest
+                return done
+            work = [item for member in members if member in faults for item in stretches[member]]
+            if all(faults.get(member) == SILENT for member in members):  # the work may just be slow
+                patience *= 2
+        raise RunError(
+            f"The same work was lost {MAX_ATTEMPTS} times in a row. The last worker {[*faults.values()][-1]}. "
+            "The same command resumes from the last checkpoint."
+        )
+
+
+def _collect(calls: dict[Member, Any], timeout_s: float, in_teams: bool) -> tuple[dict[Any, Any], dict[Member, Fault]]:
+    """The results, and the fault of each member that gave none.
+
+    In a team, the members of one node add up their gradients there, so that only the sum crosses the network.
+    """
+    teams = list(_teams(calls)) if in_teams else [[member] for member in calls]
+    sums = [team[0].actor.add.remote(*map(calls.get, team)) if team[1:] else calls[team[0]] for team in teams]
+    finished = set(ray.wait(sums, num_returns=len(sums), timeout=timeout_s)[0])
+    results: dict[Any, Any] = {}
+    faults: dict[Member, Fault] = {}
+    for team, total in zip(teams, sums, strict=True):
+        if not isinstance(answer := outcome(total) if total in finished else SILENT, Fault):
+            results |= answer
+        elif len(team) == 1:
+            faults[team[0]] = answer
+        else:
+            ray.cancel(total)
+            salvaged, lost = _collect({member: calls[member] for member in team}, SALVAGE_S, in_teams=False)
+            results, faults = results | salvaged, faults | lost
+    return results, faults
+
+
+def _teams(members: Iterable[Member]) -> Iterator[list[Member]]:
+    for _, neighbours in groupby(members, lambda member: member.node):
+        on_node = list(neighbours)
+        yield from (on_node[start : start + TEAM] for start in range(0, len(on_node), TEAM))
 
 
 @contextmanager
-def ray_pool(workers: int, threads: int, address: str | None) -> Iterator[RayPool]:
-    with ray_cluster(address, workers * threads) as is_private:
-        cpus = ray.cluster_resources().get("CPU", 0)
-        require(workers * threads <= cpus, f"The workers need {workers * threads} CPUs, but the cluster has {cpus:g}.")
-        actor = ray.remote(num_cpus=threads)(WorkerActor)
-        actors: list[Any] = [actor.remote(str(Path.home()) if is_private else None) for _ in range(workers)]
+def ray_pool(workers: int, config: Config, address: str | None, notify: OnEvent) -> Iterator[RayPool]:
+    with ray_cluster(address, workers * config.per_worker["CPU"]) as is_private:
+        require_room(workers, config.per_worker, "workers")
+        crew = Crew(workers, config, str(Path.home()) if is_private else None, notify)
         try:
-            yield RayPool(actors)
+            yield (pool := RayPool(crew))
         finally:
-            for handle in actors:
-                ray.kill(handle)
+            crew.disband()
+        if len(pool.shards_by_node) > 1:
+            notify(Notice(f"Shards by node: {', '.join(f'{n:,} on {ip}' for ip, n in pool.shards_by_node.items())}."))

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 import ray
 
-from timl_dist.distributed.cluster import ray_cluster, results
+from timl_dist.distributed.cluster import ray_cluster, result
+from timl_dist.errors import RunError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -29,7 +30,12 @@ def map_on_ray(
         running = list(islice(calls, workers))
         while running:
             finished, running = ray.wait(running)
-            yield from results(finished)
+            try:
+                yield result(finished[0])
+            except ray.exceptions.WorkerCrashedError:
+                raise RunError(
+                    "A job's process kept dying. It may need more memory. The same command resumes."
+                ) from None
             running += islice(calls, 1)
 
 

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from timl_dist.data.schema import Record
 from timl_dist.data.store import Store
 from timl_dist.errors import require, suggestion
 from timl_dist.tasks.config import HoldoutConfig
 from timl_dist.tasks.holdout import group_role
-from timl_dist.training.config import Config, Settings, explained, flatten
+from timl_dist.training.config import Config, Settings, checked, flatten
 from timl_dist.training.methods import Method
 
 Baseline = Literal["forest", "tuned-forest", "always-positive", "county-mean", "trend", "network", "deep-gp"]
@@ -47,17 +47,7 @@ class Design(Record):
 
     @classmethod
     def of(cls, content: Mapping[str, Any]) -> Self:
-        folds = content.get("folds")
-        for given, record in ((content, cls), (folds if isinstance(folds, Mapping) else {}, Folds)):
-            for key in map(str, given):
-                require(
-                    key in record.model_fields,
-                    f"An experiment has no key {key!r}. {suggestion(key, record.model_fields)}",
-                )
-        try:
-            design = cls.model_validate(content)
-        except ValidationError as error:
-            raise explained(error) from None
+        design = checked(cls, content, "An experiment")
         known = [*get_args(Method), *BASELINES]
         for name in design.methods:
             require(name in known, f"There is no method {name!r}. {suggestion(name, known)}")

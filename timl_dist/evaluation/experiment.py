@@ -9,7 +9,8 @@ import pandas as pd
 import yaml
 from upath import UPath
 
-from timl_dist.data.files import Location, is_vacant, write_bytes, write_csv
+from timl_dist.data.claims import claimed
+from timl_dist.data.files import Location, absolute, as_path, is_vacant, write_bytes, write_csv
 from timl_dist.data.store import Store
 from timl_dist.errors import require
 from timl_dist.evaluation.comparison import Comparison
@@ -81,13 +82,13 @@ def experiment(
     given = Design.of({**content, "store": str(store)} if store else content)
     given = given.model_copy(update={"settings": flatten(given.settings) | flatten(settings or {})})
     require(workers > 0 or (workers == 0 and not address), "--workers must be above 0 to run on Ray.")
-    folder, data = UPath(out) if UPath(out).protocol else UPath(out).absolute(), Store(given.store)
+    folder, data = as_path(absolute(out)), Store(given.store)
     jobs = _plan_jobs(given, data, str(folder))
     configs = {
         job.method: resolve(data, job.settings) if job.settings else None for job in jobs[: len(jobs[0].design.names)]
     }
-    design_text = _claim(folder, jobs[0].design, data)
-    with parent_run(folder, jobs[0].design.model_dump(mode="json")) as parent:
+    design_text = _record_design(folder, jobs[0].design, data)
+    with claimed(folder), parent_run(folder, jobs[0].design.model_dump(mode="json")) as parent:
         pending = [job for job in jobs if not (job.folder / SCORES).exists()]
         for done, job in enumerate(_run(pending, parent, workers, address, on_event), len(jobs) - len(pending) + 1):
             if on_job:
@@ -119,7 +120,7 @@ def _plan_jobs(given: Design, store: Store, out: str) -> list[Job]:
     ]
 
 
-def _claim(folder: UPath, design: Design, store: Store) -> str:
+def _record_design(folder: UPath, design: Design, store: Store) -> str:
     """Records the design in the folder. A resume may add methods and seeds, and change nothing else."""
     record = design.model_dump(mode="json", exclude_none=True) | {"store_fingerprint": store.manifest.fingerprint}
     if not is_vacant(folder):

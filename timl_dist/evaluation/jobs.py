@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from upath import UPath
 
 from timl_dist import api
-from timl_dist.data.files import write_bytes
+from timl_dist.data.files import as_path, write_bytes
 from timl_dist.data.store import Store
 from timl_dist.errors import InputError, RunError
 from timl_dist.evaluation.design import Design, Fold
@@ -48,7 +48,7 @@ class Job:
     def folder(self) -> UPath:
         """Names are the user's text, so a hash keeps them apart once they are made safe for a path."""
         readable = re.sub(r"\W+", "-", str(self), flags=re.ASCII)[:80]
-        return UPath(self.out) / "jobs" / f"{readable}-{hashlib.sha256(str(self).encode()).hexdigest()[:8]}"
+        return as_path(self.out) / "jobs" / f"{readable}-{hashlib.sha256(str(self).encode()).hexdigest()[:8]}"
 
     @property
     def settings(self) -> Settings | None:

@@ -4,9 +4,9 @@ from importlib.resources import files
 
 import jinja2
 import pandas as pd
-from upath import UPath
 
 from timl_dist import api
+from timl_dist.data.files import as_path
 from timl_dist.evaluation import figures
 from timl_dist.evaluation.comparison import Comparison
 from timl_dist.evaluation.design import Folds
@@ -39,7 +39,7 @@ def render(comparison: Comparison, jobs: list[Job], design_text: str) -> str:
     by_task = scores.pivot_table("value", ["fold", "task"], "method")[list(comparison.configs)]
     template = jinja2.Template((files(__package__) / "report.html").read_text(), autoescape=True)
     return template.render(
-        title=f"Few-shot learning on {UPath(design.store).name}",
+        title=f"Few-shot learning on {as_path(design.store).name}",
         protocol=f"{_protocol(design.folds)} Folds: {scores['fold'].nunique()}. Seeds: {len(design.seeds)}.",
         verdicts=comparison.verdicts(),
         metric=METRIC_NAMES[comparison.metric],

@@ -12,15 +12,14 @@ import numpy as np
 import pandas as pd
 import zarr
 from numpy.typing import NDArray
-from upath import UPath
 from zarr.codecs import Crc32cCodec, ZstdCodec
 
 from timl_dist.data import geography
-from timl_dist.data.files import Location, is_vacant, staged
+from timl_dist.data.files import Location, as_path, is_vacant, staged
 from timl_dist.data.frames import Rows
 from timl_dist.data.hierarchy import Hierarchy
 from timl_dist.data.schema import Schema
-from timl_dist.data.store import MANIFEST_KEY, ImportReport, Manifest, Store, value_arrays
+from timl_dist.data.store import MANIFEST_KEY, ROOT_FILE, ImportReport, Manifest, Store, value_arrays
 from timl_dist.errors import require
 
 CHUNK_BYTES = 2**18
@@ -30,7 +29,7 @@ INDEX_CHUNK_SAMPLES = 2**18
 def check_destination(location: Location, overwrite: bool) -> None:
     if not is_vacant(location):
         require(overwrite, f"{location} exists already. Choose another name, or replace it with --overwrite.")
-        root = UPath(location) / "zarr.json"
+        root = as_path(location) / ROOT_FILE
         is_store = root.is_file() and f'"{MANIFEST_KEY}"' in root.read_text()
         require(is_store, f"{location} is not a store, so --overwrite leaves it alone. Choose another name.")
 
@@ -55,8 +54,8 @@ def write_store(
     columns, categories = _encode(index, schema)
     size = min(len(index), max(1, CHUNK_BYTES // (4 * schema.inputs.width)))
     edges = hierarchy.above(categories.get("label", [])) if hierarchy else []
-    with staged(location) as draft:
-        root = zarr.create_group(str(draft))
+    with staged(location, last=ROOT_FILE) as draft:
+        root = zarr.create_group(str(draft), storage_options=dict(draft.storage_options) or None)
         for name, column in columns.items():
             _create(root, name, ["sample"], column.shape, INDEX_CHUNK_SAMPLES, column.dtype)[:] = column
         for name, ticks in (("time", schema.times), ("band", schema.bands), ("feature", schema.features)):

@@ -16,7 +16,7 @@ from timl_dist.data.frames import Samples, Values
 from timl_dist.data.tensor_file import Arrays
 from timl_dist.errors import require
 from timl_dist.inference.reading import Read, Table, is_empty, read_facts, read_table
-from timl_dist.inference.saved import Adaptation, Facts, Label, Saved, check_destination
+from timl_dist.inference.saved import MODEL_FILE, Adaptation, Facts, Label, Saved, check_destination
 from timl_dist.learners.build import build_learner
 from timl_dist.learners.episode import Batch, Episode
 from timl_dist.learners.learner import Context, Learner, Weights
@@ -80,7 +80,7 @@ class Model(ABC):
 
     def save(self, folder: Location, overwrite: bool = False) -> None:
         check_destination(folder, overwrite)
-        with staged(folder) as draft:
+        with staged(folder, last=MODEL_FILE) as draft:
             self.saved.write(draft)
 
     @property

@@ -3,9 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Self
 
-from upath import UPath
-
-from timl_dist.data.files import Location, is_vacant, write_bytes
+from timl_dist.data.files import Location, as_path, is_vacant, write_bytes
 from timl_dist.data.preparation import Preparation
 from timl_dist.data.schema import Record, Schema
 from timl_dist.data.tensor_file import Arrays, digest, prefixed, read_arrays, under, write_arrays
@@ -69,14 +67,14 @@ class Saved:
     def write(self, folder: Location) -> None:
         record = {"spec": self.spec.model_dump(mode="json"), "adaptation": self.adaptation.model_dump(mode="json")}
         if source := record["spec"]["blueprint"].pop("source"):  # in a file of its own, to be read before it is trusted
-            write_bytes(UPath(folder) / FACTORY_FILE, source.encode())
+            write_bytes(as_path(folder) / FACTORY_FILE, source.encode())
         arrays = prefixed("weights", self.weights) | prefixed("adapted", self.adapted)
-        write_arrays(UPath(folder) / MODEL_FILE, arrays, {"format_version": FORMAT_VERSION, **record})
+        write_arrays(as_path(folder) / MODEL_FILE, arrays, {"format_version": FORMAT_VERSION, **record})
 
     @classmethod
     def read(cls, location: Location) -> Self:
         """From a model folder or a run folder."""
-        path = UPath(location)
+        path = as_path(location)
         require(path.exists(), f"{location} does not exist.")
         files = [file for file in (path / MODEL_FILE, path / RUN_MODEL / MODEL_FILE) if file.is_file()]
         require(files, f"{location} holds no model. If it is an unfinished run, `timl train` resumes it.")
@@ -91,4 +89,4 @@ class Saved:
 def check_destination(folder: Location, overwrite: bool) -> None:
     if not is_vacant(folder):
         require(overwrite, f"{folder} exists already. Choose another name, or replace it with --overwrite.")
-        require((UPath(folder) / MODEL_FILE).is_file(), f"{folder} is not a model, so --overwrite leaves it alone.")
+        require((as_path(folder) / MODEL_FILE).is_file(), f"{folder} is not a model, so --overwrite leaves it alone.")

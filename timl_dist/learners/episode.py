@@ -28,6 +28,10 @@ class Episode(NamedTuple):
     query: Batch
 
 
+def moved(block: Tree, device: str) -> Tree:
+    return block if device == "cpu" else tree_map(lambda tensor: tensor.to(device), block)
+
+
 def take(block: Tree, index: Any) -> Tree:
     """Indexes the leading axis of every tensor."""
     return tree_map(lambda tensor: tensor[index], block)

@@ -43,8 +43,15 @@ class Sampler:
         self.weights, self.kind, self.seed, self.episodes, self.shards = tasks.weights, kind, seed, episodes, shards
         self.cluster = clusters_of(tasks)[0]
         self._live: Rows | None = None
+        self._latest: tuple[int, Rows | None, list[Shard]] = (0, None, [])
 
     def draw(self, step: int, live: Rows) -> list[Shard]:
+        """Each step is asked for twice, first to read ahead."""
+        if step != self._latest[0] or live is not self._latest[1]:
+            self._latest = step, live, self._draw(step, live)
+        return self._latest[2]
+
+    def _draw(self, step: int, live: Rows) -> list[Shard]:
         rng, runs = generator(self.seed, Stream.TASKS, step), np.arange(self.episodes)
         points = rng.random(self.episodes)
         if self.kind == "stratified":

@@ -3,6 +3,7 @@
 import logging
 import os
 import tempfile
+import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,18 +16,19 @@ from mlflow.entities import Param
 from mlflow.exceptions import MlflowException
 from upath import UPath
 
-from timl_dist.data.files import write_bytes
+from timl_dist.data.files import read_bytes, write_bytes
 from timl_dist.errors import InputError, RunError
 
 EMBEDDED_STORE = "mlflow.db"
 EXPERIMENT = "timl"
-RUN_ID = "mlflow-run-id"
+KEY_FILE, KEY_TAG = "mlflow-key", "folder_key"
 MAX_PARAM_CHARACTERS = 6000
 
 
 def connect() -> MlflowClient:
     """To `MLFLOW_TRACKING_URI`, or else to the SQLite store in the working folder."""
     logging.getLogger("mlflow.store").setLevel(logging.WARNING)
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")  # its own seven take four minutes to say anything
     if mlflow.is_tracking_uri_set():
         return MlflowClient()
     path = Path(EMBEDDED_STORE).absolute()
@@ -34,45 +36,54 @@ def connect() -> MlflowClient:
         return MlflowClient(f"sqlite:///{path}")
 
 
+def is_outage(error: Exception) -> bool:
+    """As opposed to a refusal, which waiting does not end."""
+    if not isinstance(error, MlflowException):
+        return True
+    return error.error_code in ("INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE", "REQUEST_LIMIT_EXCEEDED")
+
+
+def reason(error: Exception | None) -> str:
+    return " ".join(str(error).split())[:300]
+
+
 class FolderRun:
-    """The MLflow run of a folder. The folder keeps its id, so that resumed work goes on in it."""
+    """The MLflow run of a folder, in which resumed work goes on.
+
+    The folder gets a key before the run exists, and the run is found by it, so a kill at no moment makes a second run.
+    """
 
     def __init__(self, folder: UPath, params: Mapping[str, Any], tags: Mapping[str, str]) -> None:
         self.folder, self.client = folder, connect()
-        self.run_id = self._earlier() or self._new(params, tags)
-
-    def _earlier(self) -> str | None:
-        if not (file := self.folder / RUN_ID).exists():
-            return None
         try:
-            self.client.update_run(run_id := file.read_text().strip(), "RUNNING")
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_DOES_NOT_EXIST" and "active" not in error.message:
-                raise
-            return None  # it was recorded in another MLflow store, or deleted since
-        return run_id
-
-    def _new(self, params: Mapping[str, Any], tags: Mapping[str, str]) -> str:
-        run = self.client.create_run(self._experiment(), tags={"mlflow.runName": self.folder.name, **tags})
-        logged = [Param(key, str(value)[:MAX_PARAM_CHARACTERS]) for key, value in params.items()]
-        self.client.log_batch(run.info.run_id, params=logged)
-        write_bytes(self.folder / RUN_ID, run.info.run_id.encode())
-        return str(run.info.run_id)
+            key = uuid.UUID(read_bytes(folder / KEY_FILE).decode().strip()).hex
+        except FileNotFoundError:
+            write_bytes(folder / KEY_FILE, (key := uuid.uuid4().hex).encode())
+        experiment = self._experiment()
+        earlier = self.client.search_runs([experiment], f"tags.{KEY_TAG} = '{key}'", max_results=1)
+        tags = {"mlflow.runName": folder.name, **tags, KEY_TAG: key}
+        run = earlier[0] if earlier else self.client.create_run(experiment, tags=tags)
+        self.run_id = str(run.info.run_id)
+        if earlier:
+            self.client.update_run(self.run_id, "RUNNING")
+        new = {name: str(value)[:MAX_PARAM_CHARACTERS] for name, value in params.items() if name not in run.data.params}
+        self.client.log_batch(self.run_id, params=[Param(*entry) for entry in new.items()])
 
     def _experiment(self) -> str:
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME", EXPERIMENT)
-        if self.client.get_experiment_by_name(name) is None:
+        if (experiment := self.client.get_experiment_by_name(name)) is None:
             try:
-                self.client.create_experiment(name)
+                return self.client.create_experiment(name)
             except MlflowException as error:
-                if error.error_code != "RESOURCE_ALREADY_EXISTS":  # another run got there first
+                if error.error_code != "RESOURCE_ALREADY_EXISTS":
                     raise
-        return str(self.client.get_experiment_by_name(name).experiment_id)  # type: ignore[union-attr]
+                return self._experiment()  # another run got there first
+        return str(experiment.experiment_id)
 
     def log_files(self, names: Iterable[str]) -> None:
         with tempfile.TemporaryDirectory(prefix="timl-artifacts-") as copies:  # the folder may not be on a local disk
             for name in names:
-                write_bytes(Path(copies, name), (self.folder / name).read_bytes())
+                write_bytes(Path(copies, name), read_bytes(self.folder / name))
             self.client.log_artifacts(self.run_id, copies)
 
 
@@ -84,13 +95,13 @@ def folder_run(folder: UPath, params: Mapping[str, Any], tags: Mapping[str, str]
         try:
             yield run
             status = "FINISHED"
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, SystemExit):
             status = "KILLED"
             raise
         finally:
             run.client.set_terminated(run.run_id, status)
     except MlflowException as error:
-        raise RunError(f"MLflow failed: {error.message[:300]}\nOnce it works, the same command resumes.") from None
+        raise RunError(f"MLflow failed: {reason(error)}\nOnce it works, the same command resumes.") from None
 
 
 @contextmanager

@@ -12,6 +12,9 @@ from timl_dist.training.state import Progress, State
 
 FORMAT_VERSION = 1
 
+Point = tuple[str, float, int, int]
+"""A point of a curve: its name, value, time in milliseconds, and step."""
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -21,6 +24,7 @@ class Checkpoint:
     """Of the user's factory. It is only compared, never run."""
     progress: Progress
     arrays: Arrays
+    outbox: list[Point]
 
     def restore(self, plan: Plan) -> State:
         state = State(plan, self.progress)
@@ -30,7 +34,7 @@ class Checkpoint:
         return state
 
 
-def write_checkpoint(path: UPath, plan: Plan, state: State) -> None:
+def write_checkpoint(path: UPath, plan: Plan, state: State, outbox: list[Point]) -> None:
     arrays = {name: tensor.numpy() for name, tensor in state.tensors.items()} | prefixed("ledger", state.ledger.arrays)
     record = {
         "format_version": FORMAT_VERSION,
@@ -38,6 +42,7 @@ def write_checkpoint(path: UPath, plan: Plan, state: State) -> None:
         "store_fingerprint": plan.spec.store_fingerprint,
         "source": plan.spec.blueprint.source,
         "progress": asdict(state.progress),
+        "outbox": list(outbox),
     }
     write_arrays(path, arrays, record)
 
@@ -50,4 +55,5 @@ def read_checkpoint(path: UPath) -> Checkpoint:
         record["source"],
         Progress(**record["progress"]),
         arrays,
+        record["outbox"],
     )

@@ -2,13 +2,12 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 import yaml
 from pydantic import BaseModel, Field, ValidationError, model_validator
-from upath import UPath
 
-from timl_dist.data.files import Location
+from timl_dist.data.files import Location, as_path
 from timl_dist.data.schema import Record
 from timl_dist.engines.engine import EngineName
 from timl_dist.errors import InputError, require, suggestion
@@ -27,7 +26,11 @@ from timl_dist.training.methods import Method
 Settings = dict[str, Any]
 """Values by dotted key, such as {"train.steps": 500}."""
 
+Checked = TypeVar("Checked", bound=BaseModel)
+
 MAX_CONFIG_BYTES = 2**20
+OPERATIONAL = ("workers.", "train.cache_mb", "train.checkpoint_every")
+"""The starts of the keys that cannot change a result."""
 
 
 class ForgetConfig(Record):
@@ -50,6 +53,7 @@ class TrainConfig(Record):
     compile: bool | None = None
     block: int | None = Field(None, ge=1)
     threads: int = Field(1, ge=1, le=1024)
+    device: Literal["cpu", "cuda"] = "cpu"
     cache_mb: float = Field(1024, gt=0)
     checkpoint_every: int = Field(100, ge=1)
 
@@ -60,6 +64,14 @@ class TrainConfig(Record):
             f"train.shards is {self.shards}, which is more than train.episodes_per_step, {self.episodes_per_step}",
         )
         return self
+
+
+class WorkerConfig(Record):
+    """What each Ray actor reserves, and how long it may take."""
+
+    cpus: float | None = Field(None, ge=0.01, le=1024)
+    gpus: float | None = Field(None, ge=0, le=1)
+    deadline_s: float = Field(60, gt=0, le=86_400)
 
 
 class Config(Record):
@@ -74,6 +86,23 @@ class Config(Record):
     validation: ValidationConfig = ValidationConfig()
     holdout: HoldoutConfig = HoldoutConfig()
     train: TrainConfig = TrainConfig()
+    workers: WorkerConfig = WorkerConfig()
+
+    @model_validator(mode="after")
+    def _check_workers(self) -> Self:
+        cpus, gpus = self.workers.cpus or 1, self.workers.gpus
+        require(cpus < 1 or cpus == int(cpus), "workers.cpus must be a whole number, or below 1")
+        require(
+            gpus is None or bool(gpus) == (self.train.device == "cuda"),
+            "workers.gpus must be above 0 where train.device is cuda, and only there",
+        )
+        return self
+
+    @property
+    def per_worker(self) -> dict[str, float]:
+        """Ray resources."""
+        gpus = self.workers.gpus or float(self.train.device == "cuda")
+        return {"CPU": self.workers.cpus or self.train.threads} | ({"GPU": gpus} if gpus else {})
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
@@ -94,6 +123,18 @@ class Config(Record):
 
     def to_yaml(self) -> str:
         return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+
+
+def checked(record: type[Checked], content: Mapping[str, Any], what: str) -> Checked:
+    """The content of a YAML file as a record. `what` names it in errors, such as "A job"."""
+    for key, value in content.items():
+        require(key in record.model_fields, f"{what} has no key {key!r}. {suggestion(str(key), record.model_fields)}")
+        if isinstance(section := record.model_fields[key].default, BaseModel) and isinstance(value, Mapping):
+            checked(type(section), value, what)
+    try:
+        return record.model_validate(content)
+    except ValidationError as error:
+        raise explained(error) from None
 
 
 def explained(error: ValidationError) -> InputError:
@@ -132,7 +173,7 @@ def read_settings(path: Location) -> Settings:
 
 
 def read_yaml(path: Location) -> Mapping[str, Any]:
-    file = UPath(path)
+    file = as_path(path)
     require(file.is_file(), f"The config file {path} does not exist.")
     require(file.stat().st_size <= MAX_CONFIG_BYTES, f"{path} is over 1 MB, which is too large for a config.")
     content = _parse_yaml(file.read_bytes(), path)

@@ -1,5 +1,7 @@
 """Draws episodes from a store."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 
@@ -8,9 +10,17 @@ from timl_dist.data.store import Store
 from timl_dist.learners.episode import Episode, take
 from timl_dist.learners.learner import Learner
 from timl_dist.tasks.augment import augment
-from timl_dist.tasks.blocks import dropout_masks, one_hot, pad, without_dropout
+from timl_dist.tasks.blocks import Picks, dropout_masks, one_hot, pad, without_dropout
 from timl_dist.tasks.task_set import TaskSet
 from timl_dist.training.plan import Plan
+
+
+class Picked(NamedTuple):
+    tasks: Rows
+    rng: np.random.Generator
+    support: Picks
+    query: Picks
+    rows: Rows
 
 
 class Episodes:
@@ -22,13 +32,19 @@ class Episodes:
             self.label = store.index["label"].cat.codes.to_numpy()
             self.class_metadata = plan.spec.metadata.encode(pd.DataFrame({"label": store.manifest.categories["label"]}))
 
-    def draw(self, tasks: Rows, rng: np.random.Generator, training: bool) -> Episode:
-        """An episode of each task. Only one for training has augmentation, dropout, or a support left empty."""
-        config, spec, support_rows = self.config, self.spec, self.tasks.support_rows
+    def pick(self, tasks: Rows, rng: np.random.Generator) -> Picked:
+        """Chooses the rows of an episode of each task, and has the store fetch them meanwhile."""
         supports, queries = zip(*(self.tasks.draw(task, rng) for task in tasks.tolist()), strict=True)
         filler = np.array([query.rows[0] for query in queries])
-        support, query = pad(supports, support_rows, filler), pad(queries, self.tasks.query_rows, filler)
-        raw = self.store.read(rows := np.hstack([support.rows, query.rows]))
+        support, query = pad(supports, self.tasks.support_rows, filler), pad(queries, self.tasks.query_rows, filler)
+        self.store.expect(rows := np.hstack([support.rows, query.rows]))
+        return Picked(tasks, rng, support, query, rows)
+
+    def assemble(self, picked: Picked, training: bool) -> Episode:
+        """Only an episode for training has augmentation, dropout, or a support left empty."""
+        config, spec, support_rows = self.config, self.spec, self.tasks.support_rows
+        tasks, rng, support, query, rows = picked
+        raw = self.store.read(rows)
         x = spec.preparation(raw.reshape(-1, raw.shape[-1])).reshape(raw.shape)
         metadata = self.metadata[
             rng.integers(len(self.metadata), size=len(tasks)) if config.metadata.shuffle else tasks

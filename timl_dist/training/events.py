@@ -51,5 +51,12 @@ class Checkpointed:
     step: int
 
 
-Event = Started | Stepped | Skipped | Forgot | Validated | Checkpointed
+@dataclass(frozen=True)
+class Notice:
+    """News of the workers or of MLflow, which changes no result."""
+
+    text: str
+
+
+Event = Notice | Started | Stepped | Skipped | Forgot | Validated | Checkpointed
 OnEvent = Callable[[Event], None]

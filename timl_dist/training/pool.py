@@ -6,18 +6,18 @@ from typing import Protocol
 from timl_dist.data.frames import Values
 from timl_dist.tasks.sampler import Shard
 from timl_dist.training.plan import Plan
-from timl_dist.training.worker import Metrics, Report, Worker
+from timl_dist.training.worker import Metrics, Reports, Worker
 
 
 class Pool(Protocol):
     def load(self, plan: Plan) -> None:
         """Readies the workers for a fit."""
 
-    def run(self, params: Values, shards: Sequence[Shard]) -> list[Report]:
-        """Reports that cover each shard once, in order."""
+    def run(self, params: Values, shards: Sequence[Shard], upcoming: Sequence[Shard]) -> Reports:
+        """Reports that cover each shard once. `upcoming` are the next step's shards, unless tasks are forgotten."""
 
-    def validate(self, params: Values, blocks: Sequence[int]) -> list[Metrics]:
-        """The metrics of each block, in order."""
+    def validate(self, params: Values, blocks: Sequence[int]) -> dict[int, Metrics]:
+        """The metrics of each block."""
 
 
 class LocalPool:
@@ -26,8 +26,8 @@ class LocalPool:
     def load(self, plan: Plan) -> None:
         self.worker = Worker(plan)
 
-    def run(self, params: Values, shards: Sequence[Shard]) -> list[Report]:
-        return [self.worker.run(params, shards)]
+    def run(self, params: Values, shards: Sequence[Shard], upcoming: Sequence[Shard]) -> Reports:
+        return self.worker.run(params, shards, upcoming)
 
-    def validate(self, params: Values, blocks: Sequence[int]) -> list[Metrics]:
+    def validate(self, params: Values, blocks: Sequence[int]) -> dict[int, Metrics]:
         return self.worker.validate(params, blocks)

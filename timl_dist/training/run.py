@@ -2,38 +2,36 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 
-import filelock
 import torch
-from upath import UPath
 
-from timl_dist.data.files import Location, write_bytes, write_csv
+from timl_dist.data.claims import claimed
+from timl_dist.data.files import Location, as_path, write_bytes, write_csv
 from timl_dist.data.schema import Record
 from timl_dist.data.store import Store
-from timl_dist.errors import InputError, require
+from timl_dist.errors import require
 from timl_dist.inference.saved import RUN_MODEL, Saved
 from timl_dist.learners.build import build_learner
 from timl_dist.learners.objectives import METRIC
-from timl_dist.training.checkpoint import read_checkpoint, write_checkpoint
-from timl_dist.training.config import Config, Settings
+from timl_dist.training.checkpoint import Checkpoint, Point, read_checkpoint, write_checkpoint
+from timl_dist.training.config import OPERATIONAL, Config, Settings
 from timl_dist.training.defaults import DERIVED, resolve
-from timl_dist.training.events import Event, Skipped, Started, Stepped
+from timl_dist.training.events import Checkpointed, Notice, OnEvent, Skipped, Started, Stepped
 from timl_dist.training.loop import meta_train
 from timl_dist.training.plan import make_plan
 from timl_dist.training.pool import Pool
+from timl_dist.training.signals import exit_on_sigterm, uninterrupted
 from timl_dist.training.state import Progress, State
 
-CONFIG, CHECKPOINT, LEDGER, RESULT, LOCK = "config.yaml", "checkpoint.safetensors", "ledger.csv", "result.json", ".lock"
+CONFIG, CHECKPOINT, LEDGER, RESULT = "config.yaml", "checkpoint.safetensors", "ledger.csv", "result.json"
 
 
 class Result(Record):
     out: str
-    run_id: str
-    """Under which the run is recorded."""
+    run_id: str | None
+    """Under which the run is recorded, once it is."""
     steps: int
     """With those of the refit, if there was one."""
     episodes: int
@@ -53,84 +51,115 @@ class Run:
     """Making one checks the store, the settings and the folder, and writes nothing."""
 
     def __init__(self, store: Location, out: Location, settings: Settings) -> None:
-        self.store, self.out = Store(store), UPath(out)
-        if (self.out / CHECKPOINT).exists():
-            checkpoint = read_checkpoint(self.out / CHECKPOINT)
+        self.store, self.out, self._given = Store(store), as_path(out), settings
+        self._prepare(self._checkpoint())
+        self._first_step_s: float | None = None
+
+    def _checkpoint(self) -> Checkpoint | None:
+        try:
+            return read_checkpoint(self.out / CHECKPOINT)
+        except FileNotFoundError:
+            return None
+
+    def _prepare(self, checkpoint: Checkpoint | None) -> None:
+        if checkpoint:
             require(
                 checkpoint.store_fingerprint == self.store.manifest.fingerprint,
-                f"{out} holds a run on another store. Choose another --out.",
+                f"{self.out} holds a run on another store. Choose another --out.",
             )
-            self._require_same(checkpoint.config, settings)
-            self.plan = make_plan(self.store, checkpoint.config, validate=not checkpoint.progress.earlier_steps)
+            config = self._resumed(checkpoint.config)
+            self.plan = make_plan(self.store, config, validate=not checkpoint.progress.earlier_steps)
             require(
                 checkpoint.source == self.plan.spec.blueprint.source,
-                f"The code of model.factory has changed since the run in {out} began. Choose another --out.",
+                f"The code of model.factory has changed since the run in {self.out} began. Choose another --out.",
             )
             self.state = checkpoint.restore(self.plan)
         else:
             is_free = not self.out.exists() or (self.out.is_dir() and not any(self.out.glob("[!.]*")))
-            require(is_free, f"{out} exists and is not a run. Choose another --out.")
-            self.plan = make_plan(self.store, resolve(self.store, settings))
+            require(is_free, f"{self.out} exists and is not a run. Choose another --out.")
+            self.plan = make_plan(self.store, resolve(self.store, self._given))
             self.state = State(self.plan, Progress(self.plan.config.train.steps))
-        self.config = self.plan.config
-        self._first_step_s: float | None = None
+        self.config, self._is_new = self.plan.config, checkpoint is None
+        self.outbox: list[Point] = checkpoint.outbox if checkpoint else []
+        """What a recorder has yet to deliver. Checkpoints keep it."""
 
-    def _require_same(self, saved: Config, given: Settings) -> None:
-        stated = {key: value for key, value in given.items() if value is not None or key not in DERIVED}
-        asked = Config.of(saved.settings | stated).settings
+    def _resumed(self, saved: Config) -> Config:
+        stated = {key: value for key, value in self._given.items() if value is not None or key not in DERIVED}
+        config = Config.of(saved.settings | stated)
         differences = [
-            f"{key} is {old!r}, not {asked[key]!r}" for key, old in saved.settings.items() if asked[key] != old
+            f"{key} is {old!r}, not {new!r}"
+            for (key, old), new in zip(saved.settings.items(), config.settings.values(), strict=True)
+            if new != old and not key.startswith(OPERATIONAL)
         ]
         require(
             not differences,
             f"{self.out} holds a run with other settings: {'; '.join(differences)}. Choose another --out.",
         )
+        return config
 
     @property
     def is_trained(self) -> bool:
-        return self.state.progress.step == self.state.progress.steps and not self.plan.is_refitted
+        return self.state.progress.is_over and not self.plan.is_refitted
 
     @contextmanager
     def opened(self) -> Iterator[None]:
-        """Makes the folder a run, keeps other runs out of it, and holds torch to the run's threads."""
-        self.out.mkdir(parents=True, exist_ok=True)
+        """Keeps other runs out of the folder, and holds torch to the run's threads."""
         threads = torch.get_num_threads()
-        try:
-            with filelock.FileLock(str(self.out / LOCK), timeout=0) if isinstance(self.out, Path) else nullcontext():
+        with claimed(self.out) as self._confirm_claim:
+            latest = self._checkpoint()  # the folder's last holder may have gone on since it was read
+            if latest and (self._is_new or latest.progress != self.state.progress):
+                self._prepare(latest)
+            try:
                 torch.set_num_threads(self.config.train.threads)
-                if not (self.out / CHECKPOINT).exists():
-                    write_checkpoint(self.out / CHECKPOINT, self.plan, self.state)
-                write_bytes(self.out / CONFIG, self.config.to_yaml().encode())
                 yield
-        except filelock.Timeout:
-            raise InputError(f"Another run is using {self.out}. Wait for it, or choose another --out.") from None
-        finally:
-            torch.set_num_threads(threads)
+            finally:
+                torch.set_num_threads(threads)
 
-    def train(self, pool: Pool) -> Iterator[Event]:
-        yield from self._fit(pool)
-        if self.plan.is_refitted:
-            first = self.state.progress
-            self.plan = make_plan(self.store, self.config, validate=False)
-            again = replace(first, steps=first.best_step or first.steps, step=0, earlier_steps=first.steps, skipped=[])
-            self.state = State(self.plan, again)
-            yield from self._fit(pool)
+    def begin(self) -> None:
+        """Makes the folder a run, which fixes its settings."""
+        if self._is_new:
+            self._save()
+        write_bytes(self.out / CONFIG, self.config.to_yaml().encode())
 
-    def _fit(self, pool: Pool) -> Iterator[Event]:
+    def train(self, pool: Pool, on_event: OnEvent) -> None:
+        """Ctrl-C and SIGTERM write a checkpoint before they take effect."""
+        try:
+            with exit_on_sigterm():
+                self._fit(pool, on_event)
+                if self.plan.is_refitted:
+                    self._turn_to_refit()
+                    self._fit(pool, on_event)
+        except (KeyboardInterrupt, SystemExit):
+            with uninterrupted():
+                self._save()
+                on_event(Checkpointed(step := self.state.progress.earlier_steps + self.state.progress.step))
+                on_event(Notice(f"Stopped after step {step:,}. The same command resumes from there."))
+            raise
+
+    def _turn_to_refit(self) -> None:
+        first, plan = self.state.progress, make_plan(self.store, self.config, validate=False)
+        again = replace(first, steps=first.best_step or first.steps, step=0, earlier_steps=first.steps, skipped=[])
+        with uninterrupted():
+            self.plan, self.state = plan, State(plan, again)
+
+    def _fit(self, pool: Pool, on_event: OnEvent) -> None:
         progress, before = self.state.progress, self.state.progress.earlier_steps
-        if progress.step == progress.steps:
+        if progress.is_over:
             return
-        yield Started(
-            self.plan, before + progress.step, before + progress.steps, self.state.ledger.forgotten, before > 0
-        )
+        forgotten = self.state.ledger.forgotten
+        on_event(Started(self.plan, before + progress.step, before + progress.steps, forgotten, before > 0))
         pool.load(self.plan)
-        checkpoint = partial(write_checkpoint, self.out / CHECKPOINT, self.plan)
-        for event in meta_train(self.plan, self.state, pool, checkpoint):
-            if self._first_step_s is None and isinstance(event, Stepped | Skipped):
-                self._first_step_s = time.perf_counter()
-            yield event
+        with closing(meta_train(self.plan, self.state, pool, self._save)) as events:
+            for event in events:
+                if self._first_step_s is None and isinstance(event, Stepped | Skipped):
+                    self._first_step_s = time.perf_counter()
+                on_event(event)
 
-    def finish(self, started_s: float, run_id: str) -> Result:
+    def _save(self) -> None:
+        self._confirm_claim()
+        write_checkpoint(self.out / CHECKPOINT, self.plan, self.state, self.outbox)
+
+    def finish(self, started_s: float, run_id: str | None) -> Result:
         """Writes the model, the ledger and the result. `started_s` is `time.perf_counter` when the job began."""
         progress, spec = self.state.progress, self.plan.spec
         flat = self.state.best if self.plan.validation and progress.best_step else self.state.params

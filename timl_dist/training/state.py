@@ -25,6 +25,11 @@ class Progress:
     best_score: float | None = None
     skipped: list[int] = field(default_factory=list)
     """The steps whose gradient was not finite."""
+    owes_validation: bool = False
+
+    @property
+    def is_over(self) -> bool:
+        return self.step == self.steps and not self.owes_validation
 
 
 class State:
@@ -73,7 +78,7 @@ class State:
 
     def keep_if_best(self, score: float) -> None:
         """A tie goes to the later parameters, which have trained for longer."""
-        best = self.progress.best_score
+        best, self.progress.owes_validation = self.progress.best_score, False
         if np.isfinite(score) and (best is None or goodness(self.objective, score) >= goodness(self.objective, best)):
             self.progress.best_step, self.progress.best_score = self.progress.step, score
             self.best.copy_(self.params)

@@ -1,12 +1,12 @@
 """Adds shards along one fixed binary tree, so that the sum has the same bits wherever its parts were added."""
 
-from timl_dist.data.frames import Values
+from typing import Any
 
 Span = tuple[int, int]
 """A node of the tree: the shards from the first number up to, but not including, the second."""
 
 
-def add_subtrees(parts: dict[Span, Values], span: Span) -> dict[Span, Values]:
+def add_subtrees(parts: dict[Span, Any], span: Span) -> dict[Span, Any]:
     """The sums of the largest whole subtrees below `span` that the parts make up."""
     start, stop = span
     if span in parts or stop - start == 1:

@@ -3,7 +3,7 @@
 import ctypes
 import platform
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -14,29 +14,38 @@ from timl_dist.data.store import Store
 from timl_dist.engines.engine import build_engine
 from timl_dist.errors import require
 from timl_dist.learners.build import build_learner
-from timl_dist.learners.episode import Episode
+from timl_dist.learners.episode import Episode, moved
 from timl_dist.learners.objectives import episode_metrics
 from timl_dist.models.compiler import has_compiler
 from timl_dist.tasks.sampler import Shard, Stream, generator
-from timl_dist.training.episodes import Episodes, tiles
+from timl_dist.training.episodes import Episodes, Picked, tiles
 from timl_dist.training.plan import Plan
 from timl_dist.training.tree import Span, add_subtrees
 
 Metrics = NDArray[np.float64]
 
 
-class Report(NamedTuple):
-    gradients: dict[Span, Values]
-    """Sums over episodes, for the largest whole subtrees of the worker's shards."""
+@dataclass(frozen=True)
+class Report:
+    """On some shards: the gradient summed over their episodes, and each episode's loss and metric."""
+
+    gradient: Values
     losses: Values
     metrics: Metrics
-    """Like the losses, one for each episode, in the order given."""
+
+    def __add__(self, later: "Report") -> "Report":
+        losses, metrics = np.concatenate([self.losses, later.losses]), np.concatenate([self.metrics, later.metrics])
+        return Report(self.gradient + later.gradient, losses, metrics)
+
+
+Reports = dict[Span, Report]
 
 
 class Worker:
     def __init__(self, plan: Plan) -> None:
         self.train, self.objective = plan.config.train, plan.spec.blueprint.objective
         require(has_compiler() or not self.train.compile, "train.compile is on, but a worker has no C++ compiler.")
+        require(self.train.device == "cpu" or torch.cuda.is_available(), "train.device is cuda, but there is no GPU.")
         self.adapt_steps = 0 if plan.config.tasks.pooled else plan.config.learner.adapt_steps
         self.unit = target.spread if (target := plan.spec.preparation.target) else 1.0
         torch.set_num_threads(self.train.threads)
@@ -45,45 +54,58 @@ class Worker:
         require(
             store.manifest.fingerprint == plan.spec.store_fingerprint, f"A worker sees another store at {plan.store}."
         )
-        self.learner = build_learner(plan.spec.blueprint, frozen=plan.frozen)
+        self.learner = build_learner(plan.spec.blueprint, frozen=plan.frozen).to(self.train.device)
         self.engine = build_engine(self.train.engine or "batched", self.learner, bool(self.train.compile))
         self.episodes = Episodes(plan, plan.tasks, store, self.learner)
         self.validation = plan.validation and Episodes(plan, plan.validation, store, self.learner)
         self.validation_blocks, self.validation_seed = plan.validation_blocks, plan.config.validation.seed
+        self._ahead: dict[tuple[int, int, bytes], Picked] = {}
 
-    def run(self, params: Values, shards: Sequence[Shard]) -> Report:
-        flat = torch.tensor(params)
+    def run(self, params: Values, shards: Sequence[Shard], upcoming: Sequence[Shard] = ()) -> Reports:
+        """On the largest whole subtrees of the shards. The rows of the likely next shards are fetched meanwhile."""
+        flat, ahead, reports = torch.tensor(params, device=self.train.device), self._ahead, {}
+        self._ahead = {}
         self.learner.train()
-        gradients, losses, metrics = zip(*(self._run_shard(flat, shard) for shard in shards), strict=True)
-        leaves = {(shard.number, shard.number + 1): gradient for shard, gradient in zip(shards, gradients, strict=True)}
-        return Report(add_subtrees(leaves, (0, self.train.shards)), np.concatenate(losses), np.concatenate(metrics))
+        for position, shard in enumerate(shards):
+            picked = ahead.get(_key(shard)) or self._pick(shard)
+            episodes = self.episodes.assemble(picked, training=True)
+            self._ahead |= {_key(later): self._pick(later) for later in upcoming[position : position + 1]}
+            reports[shard.number, shard.number + 1] = self._differentiate(flat, episodes, picked.rng)
+        return add_subtrees(reports, (0, self.train.shards))
 
-    def validate(self, params: Values, blocks: Sequence[int]) -> list[Metrics]:
+    def validate(self, params: Values, blocks: Sequence[int]) -> dict[int, Metrics]:
         """The metrics of these blocks of validation episodes, which are the same every time."""
-        flat, metrics = torch.tensor(params), []
+        assert self.validation
+        flat, metrics = torch.tensor(params, device=self.train.device), {}
         self.learner.eval()
-        for number in blocks:
-            assert self.validation
-            rng = generator(self.validation_seed, Stream.VALIDATION, number)
-            block = self.validation.draw(self.validation_blocks[number], rng, training=False)
-            outputs = self.engine.outputs(flat, block, self.adapt_steps)
-            metrics.append(self._metrics(outputs, block))
+        rngs = {number: generator(self.validation_seed, Stream.VALIDATION, number) for number in blocks}
+        picks = {number: self.validation.pick(self.validation_blocks[number], rng) for number, rng in rngs.items()}
+        for number, picked in picks.items():
+            block = self.validation.assemble(picked, training=False)
+            outputs = self.engine.outputs(flat, moved(block, self.train.device), self.adapt_steps)
+            metrics[number] = self._metrics(outputs, block)
         return metrics
 
-    def _run_shard(self, flat: torch.Tensor, shard: Shard) -> tuple[Values, Values, Metrics]:
-        count, rng = len(shard.tasks), generator(self.train.seed, Stream.EPISODES, shard.step, shard.number)
-        episodes = self.episodes.draw(shard.tasks, rng, training=True)
-        blocks = tiles(episodes, self.train.block or count)
-        with torch.random.fork_rng(devices=[]):  # for a user's module that draws its own random numbers
-            torch.default_generator.manual_seed(int(rng.integers(2**63)))
+    def _pick(self, shard: Shard) -> Picked:
+        return self.episodes.pick(shard.tasks, generator(self.train.seed, Stream.EPISODES, shard.step, shard.number))
+
+    def _differentiate(self, flat: torch.Tensor, episodes: Episode, rng: np.random.Generator) -> Report:
+        count, device = len(episodes.metadata), self.train.device
+        blocks = tiles(moved(episodes, device), self.train.block or count)
+        with torch.random.fork_rng([flat.device] if flat.is_cuda else []):  # a user's module may draw random numbers
+            (torch.manual_seed if flat.is_cuda else torch.default_generator.manual_seed)(int(rng.integers(2**63)))
             gradients, losses, outputs = zip(*(self.engine.meta_gradient(flat, block) for block in blocks), strict=True)
         metrics = self._metrics(torch.cat(outputs)[:count], episodes)
         metrics[episodes.support.weight.numpy().sum(1) == 0] = np.nan  # zero-shot says nothing of what was memorised
-        return sum(gradients[1:], gradients[0]).numpy(), torch.cat(losses)[:count].numpy(), metrics
+        return Report(sum(gradients[1:], gradients[0]).cpu().numpy(), torch.cat(losses)[:count].cpu().numpy(), metrics)
 
     def _metrics(self, outputs: torch.Tensor, block: Episode) -> Metrics:
         """In the user's units."""
-        return episode_metrics(self.objective, outputs, block.query) * self.unit
+        return episode_metrics(self.objective, outputs.cpu(), block.query) * self.unit
+
+
+def _key(shard: Shard) -> tuple[int, int, bytes]:
+    return shard.step, shard.number, shard.tasks.tobytes()
 
 
 def _keep_freed_memory() -> None:

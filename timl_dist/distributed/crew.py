@@ -1,0 +1,138 @@
+"""Keeps up the number of workers: it replaces those that are lost, and takes in each as soon as it is ready."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+
+from timl_dist.distributed.actor import WorkerActor
+from timl_dist.distributed.cluster import result
+from timl_dist.errors import InputError, RunError
+from timl_dist.training.config import Config
+from timl_dist.training.events import Notice, OnEvent
+
+DEADLINES_TO_LOAD = 20
+MAX_FAILED_STARTS = 8
+GATHERING_S = 10.0
+"""How long the first worker of a fit waits for those that are loading."""
+FIRST_REMINDER_S, REMINDER_S, POLL_S, FETCH_S = 5.0, 30.0, 0.1, 10.0
+
+
+@dataclass(eq=False)
+class Member:
+    actor: Any
+    awaited: Any
+    """The call that it has yet to answer before it gets work: `node`, and then `load`."""
+    failed_starts: int = 0
+    """Of those that it replaces, since the last that got ready."""
+    node: tuple[str, str] | None = None
+    due_s: float = float("inf")
+
+
+class Fault(str):
+    """What a worker did in place of answering, such as "died". Another worker may do better."""
+
+
+def outcome(call: Any) -> Any:
+    """The result of a finished call, or a `Fault`. An error that any worker would meet is raised."""
+    try:
+        return result(call, FETCH_S)
+    except ray.exceptions.RayTaskError as error:
+        if not isinstance(error.cause, ray.exceptions.RayError):  # otherwise, one of its arguments was lost
+            raise
+        return Fault("lost its input")
+    except ray.exceptions.RayActorError as error:
+        return Fault(f"could not start: {str(error).strip().splitlines()[-1]}" if error.actor_init_failed else "died")
+    except (ray.exceptions.RayError, RunError) as error:
+        return Fault(f"failed: {str(error).strip().splitlines()[0].rstrip('.')}")
+
+
+class Crew:
+    def __init__(self, size: int, config: Config, home: str | None, notify: OnEvent) -> None:
+        self.deadline_s, self.home, self.notify = config.workers.deadline_s, home, notify
+        needs = config.per_worker
+        self.actors: Any = ray.remote(num_cpus=needs["CPU"], num_gpus=needs.get("GPU", 0))(WorkerActor)
+        self.members = [self._recruit(0) for _ in range(size)]
+        self.shard_s = 0.0
+        self._load: Callable[[Any], Any] | None = None
+        self._ready: list[Member] = []
+
+    def load(self, start: Callable[[Any], Any]) -> None:
+        """`start` makes the call that readies an actor. Those that are not ready soon after the first join later."""
+        self._load = start
+        for member in self.members:
+            if member.node:
+                self._start_loading(member)
+        self._wait_for_one()
+        deadline_s = time.monotonic() + GATHERING_S
+        while any(member.node and member.awaited for member in self.members) and time.monotonic() < deadline_s:
+            self._poll(POLL_S)
+
+    def ready(self) -> list[Member]:
+        """At least one, with those of a node side by side."""
+        if (ready := self._poll(0) or self._wait_for_one()) != self._ready:
+            nodes = len({member.node for member in ready})
+            self._say(f"Workers at work: {len(ready)} of {len(self.members)}, on {nodes} node{'s' * (nodes > 1)}.")
+            self._ready = ready
+        return ready
+
+    def replace(self, member: Member, fault: str) -> None:
+        ray.kill(member.actor)
+        failed_starts = member.failed_starts + 1 if member.awaited else 0
+        if failed_starts >= MAX_FAILED_STARTS and all(other.awaited for other in self.members):
+            raise RunError(f"{failed_starts} workers in a row did not get ready. The last {fault}.")
+        self._say(f"A worker{f' on {member.node[0]}' if member.node else ''} {fault}. It is replaced.")
+        self.members[self.members.index(member)] = self._recruit(failed_starts)
+
+    def disband(self) -> None:
+        for member in self.members:
+            ray.kill(member.actor)
+
+    def _recruit(self, failed_starts: int) -> Member:
+        actor = self.actors.remote(self.home)
+        return Member(actor, actor.node.remote(), failed_starts)
+
+    def _start_loading(self, member: Member) -> None:
+        assert self._load
+        member.awaited = self._load(member.actor)
+        member.due_s = time.monotonic() + DEADLINES_TO_LOAD * self.deadline_s * 2**member.failed_starts
+
+    def _poll(self, timeout_s: float) -> list[Member]:
+        awaited = {member.awaited: member for member in self.members if member.awaited}
+        answered = ray.wait(list(awaited), num_returns=len(awaited), timeout=timeout_s)[0] if awaited else []
+        for call, member in awaited.items():
+            if call in answered:
+                self._promote(member)
+            elif time.monotonic() > member.due_s:
+                self.replace(member, "took too long to get ready")
+        return sorted((member for member in self.members if not member.awaited), key=lambda member: member.node or ())
+
+    def _promote(self, member: Member) -> None:
+        try:
+            answer = outcome(member.awaited)
+        except InputError as error:
+            raise InputError(f"On the node {member.node and member.node[0]}: {error}") from None
+        if isinstance(answer, Fault):
+            self.replace(member, answer)
+        elif member.node is None:
+            member.node = answer
+            self._start_loading(member)
+        else:
+            self.shard_s, member.awaited = max(self.shard_s, answer), None
+
+    def _wait_for_one(self) -> list[Member]:
+        started_s, reminder_s = time.monotonic(), FIRST_REMINDER_S
+        while not (ready := self._poll(POLL_S)):
+            waited_s = time.monotonic() - started_s
+            if waited_s >= reminder_s and not any(member.node for member in self.members):
+                reminder_s = waited_s + REMINDER_S
+                free, total = (counts.get("CPU", 0) for counts in (ray.available_resources(), ray.cluster_resources()))
+                self._say(
+                    f"Waiting for room on the cluster, {waited_s:.0f} s so far. {free:g} of {total:g} CPUs are free."
+                )
+        return ready
+
+    def _say(self, text: str) -> None:
+        self.notify(Notice(text))

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint bench
+.PHONY: setup demo test lint bench chaos
 
 setup: .venv/installed
 
@@ -17,6 +17,7 @@ demo: setup
 
 test: setup
 	infra/install-learn2learn.sh $(BIN)/python
+	-infra/install-services.sh .venv/services
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: setup
@@ -28,3 +29,7 @@ lint: setup
 bench: setup
 	infra/install-learn2learn.sh $(BIN)/python
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/scaling.py
+
+chaos: setup
+	$(BIN)/python -m tests.chaos

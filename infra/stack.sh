@@ -1,16 +1,17 @@
 #!/usr/bin/env bash
 # Runs the stack of compose.yaml without Docker, until it is interrupted:
 #
-#   infra/stack.sh DIR [all|head|node]
+#   infra/stack.sh DIR [all|head|node|s3]
 #
 # `head` is SeaweedFS as S3, MLflow on PostgreSQL and a Ray head. `node` is a Ray node that joins it. `all` is both.
+# `s3` is SeaweedFS alone.
 # DIR keeps the data, the logs and the secrets, which are made on first use. `. DIR/env` points a shell at the stack.
 #
 #   HOST   the address to listen on (127.0.0.1). Any other must be on a network that you trust.
 #   CPUS   what each Ray node offers (all of the machine's, shared out)
 set -euo pipefail
 
-[ $# -ge 1 ] || { sed -n '2,10s/^# \?//p' "$0" >&2; exit 2; }
+[ $# -ge 1 ] || { sed -n '2,11s/^# \?//p' "$0" >&2; exit 2; }
 role=${2:-all} host=${HOST:-127.0.0.1} infra=$(cd "$(dirname "$0")" && pwd)
 cpus=${CPUS:-$(($(nproc) / $([ "$role" = all ] && [ "$(nproc)" -gt 1 ] && echo 2 || echo 1)))}
 mkdir -p "$1" && cd "$1"
@@ -73,13 +74,17 @@ as_postgres() {
     fi
 }
 
-start_storage() {
-    mkdir -p s3 postgres
-    [ "$(id -u)" != 0 ] || chown nobody postgres
-    # Only S3, which checks keys, is offered on HOST. SeaweedFS's other ports have no authentication.
+start_s3() {
+    mkdir -p s3
+    # Only the S3 gateway is offered on HOST. SeaweedFS's other servers have no authentication.
     start s3 weed server -dir=s3 -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -master.volumeSizeLimitMB=1024 \
         -volume.max=0 -volume.preStopSeconds=0 -volume.port=8380 -master.electionTimeout=1s \
         -filer.localSocket="$dir/s3/filer.sock" -s3 -s3.ip.bind="$host" -s3.localSocket="$dir/s3/s3.sock" -s3.port.iceberg=0
+}
+
+start_mlflow() {
+    mkdir -p postgres
+    [ "$(id -u)" != 0 ] || chown nobody postgres
     if [ ! -f postgres/PG_VERSION ]; then
         echo "$POSTGRES_PASSWORD" >postgres-password
         $(as_postgres) initdb -D postgres -U mlflow -A scram-sha-256 --pwfile=postgres-password -E UTF8 --no-locale >logs/initdb.log
@@ -103,20 +108,29 @@ start_ray() {
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=$is_networked HOME=$dir/home start "ray-$1" "${command[@]}"
 }
 
-command -v ray >/dev/null || fail "ray is not on the PATH. Activate the environment that has timl-dist[stack]."
-if [ "$role" != node ]; then
-    for program in weed postgres; do
-        command -v $program >/dev/null || fail "$program is not on the PATH. infra/install-services.sh installs it."
+need() {
+    for program in "$@"; do
+        command -v "$program" >/dev/null || fail "$program is not on the PATH. See docs/cluster.md."
     done
+}
+
+case $role in all | head | node | s3) ;; *) fail "The role must be all, head, node or s3." ;; esac
+if [ "$role" != node ]; then
+    need weed
     write_env && . ./env
-    start_storage
-    start_ray head --head --port=6379 --dashboard-host="$host" --disable-usage-stats
+    start_s3
+    if [ "$role" != s3 ]; then
+        need ray postgres mlflow
+        start_mlflow
+        start_ray head --head --port=6379 --dashboard-host="$host" --disable-usage-stats
+        await MLflow listens "$host" 5000
+        await Ray grep -q "Ray runtime started" logs/ray-head.log
+    fi
     await S3 listens "$host" 8333
     await "The bucket" make_bucket
-    await MLflow listens "$host" 5000
-    await Ray grep -q "Ray runtime started" logs/ray-head.log
 fi
-if [ "$role" != head ]; then
+if [ "$role" = all ] || [ "$role" = node ]; then
+    need ray
     [ -f env ] || fail "Copy the head's env file into $dir first."
     . ./env
     start_ray node --address="$TIML_HEAD"

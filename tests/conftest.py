@@ -7,7 +7,7 @@ from hypothesis import settings
 
 import timl_dist as timl
 from tests import tables
-from tests.running import trained
+from tests.running import needed, trained
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -24,8 +24,7 @@ def own_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def real_data():
-    if not DATA.is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no real data at {DATA}; set TIML_DATA")
+    needed(DATA.is_dir(), f"no real data at {DATA}; set TIML_DATA")
     return DATA
 
 

@@ -1,13 +1,19 @@
 """Runs training without MLflow, and the installed command."""
 
 import json
+import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+import pytest
+
 from tests.tables import SMALL
+from timl_dist.data.files import as_path
+from timl_dist.training.checkpoint import read_checkpoint
 from timl_dist.training.pool import LocalPool
-from timl_dist.training.run import Run
+from timl_dist.training.run import CHECKPOINT, Run
 
 TIML = str(Path(sys.executable).with_name("timl"))
 
@@ -19,6 +25,27 @@ def trained(store, out, settings=None, pool=None, on_event=id):
         run.begin()
         run.train(pool or LocalPool(), lambda event: (events.append(event), on_event(event)))
         return run.finish(0, "unrecorded"), events
+
+
+def needed(condition, lack):
+    """Skips a test that this machine cannot run, except in CI."""
+    if not condition:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(lack)
+
+
+def wait_until(condition, timeout_s=240):
+    deadline = time.monotonic() + timeout_s
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
+
+
+def saved_step(run):
+    try:
+        return read_checkpoint(as_path(run) / CHECKPOINT).progress.step
+    except FileNotFoundError:
+        return -1
 
 
 def flags(settings):

@@ -2,15 +2,13 @@ import contextlib
 import os
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.running import TIML, flags, result_of
+from tests.running import TIML, flags, result_of, saved_step, wait_until
 from tests.tables import SMALL
-from timl_dist.training.checkpoint import read_checkpoint
 
 SETTINGS = SMALL | {"train.steps": 120, "train.checkpoint_every": 5, "forget.window": 3, "forget.threshold": 0.8}
 
@@ -34,13 +32,6 @@ def outcome(*words):
     ).read_text()
 
 
-def wait_until(condition, timeout_s=180):
-    deadline = time.monotonic() + timeout_s
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
 def is_alive(process):
     with contextlib.suppress(psutil.NoSuchProcess):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
@@ -54,14 +45,13 @@ def test_the_weights_are_the_same_on_any_number_of_workers(train, reference, wor
 
 @pytest.mark.parametrize("stop", ["ctrl-c", "kill -9"])
 def test_a_stopped_run_leaves_no_process_and_resumes_to_the_same_weights(train, reference, stop):
-    checkpoint = Path("run/checkpoint.safetensors")
     with subprocess.Popen([TIML, *train, "--workers", "2"], stderr=subprocess.PIPE, text=True, process_group=0) as run:
-        wait_until(lambda: checkpoint.exists() and read_checkpoint(checkpoint).progress.step >= 20)
+        wait_until(lambda: saved_step("run") >= 20)
         started = psutil.Process(run.pid).children(recursive=True)
         listening = [c.laddr.ip for p in started for c in p.net_connections() if c.status == psutil.CONN_LISTEN]
         os.killpg(run.pid, signal.SIGINT) if stop == "ctrl-c" else run.kill()
         assert "Traceback" not in run.communicate(timeout=180)[1]
     assert {address.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
     wait_until(lambda: not any(map(is_alive, started)))
-    assert read_checkpoint(checkpoint).progress.step < 120
+    assert saved_step("run") < 120
     assert outcome(*train) == reference

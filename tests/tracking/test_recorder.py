@@ -4,11 +4,14 @@ import sys
 from pathlib import Path
 
 import pytest
+from mlflow.exceptions import MlflowException
+from mlflow.protos.databricks_pb2 import PERMISSION_DENIED
+from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
 import timl_dist as timl
 from tests.tables import SMALL
 from timl_dist.tracking.client import connect
-from timl_dist.training.events import Checkpointed
+from timl_dist.training.events import Checkpointed, Notice, Started
 
 SETTINGS = SMALL | {"train.steps": 30, "train.checkpoint_every": 10, "validation.every": 15}
 
@@ -61,3 +64,64 @@ def test_telemetry_is_off_before_mlflow_is_imported():
         name: value for name, value in os.environ.items() if name not in ("MLFLOW_DISABLE_TELEMETRY", "DO_NOT_TRACK")
     }
     assert subprocess.check_output([sys.executable, "-c", script], env=bare, text=True).split() == ["False", "true"]
+
+
+@pytest.fixture
+def outage(monkeypatch):
+    """While it holds an error, MLflow's database raises it."""
+    errors = []
+
+    def unless_out(method):
+        def call(*args, **kwargs):
+            for error in errors:
+                raise error
+            return method(*args, **kwargs)
+
+        return call
+
+    for name in ("get_experiment_by_name", "log_batch", "update_run_info", "get_run"):
+        monkeypatch.setattr(SqlAlchemyStore, name, unless_out(getattr(SqlAlchemyStore, name)))
+    monkeypatch.setattr("timl_dist.tracking.courier.RETRY_S", 0.05)
+    return errors
+
+
+def loss_steps():
+    client = connect()
+    (run,) = client.search_runs([client.get_experiment_by_name("timl").experiment_id])
+    assert run.info.status == "FINISHED"
+    return sorted(point.step for point in client.get_metric_history(run.info.run_id, "loss"))
+
+
+def test_training_goes_on_through_an_outage_and_no_point_is_lost(crop_store, outage):
+    notices = []
+
+    def on_event(event):
+        if isinstance(event, Started):
+            outage.append(MlflowException("the server is down"))
+        elif isinstance(event, Notice):
+            notices.append(event.text)
+        elif event == Checkpointed(30):
+            outage.clear()
+
+    timl.train(crop_store.location, "run", settings=SETTINGS, on_event=on_event)
+    assert notices[0].startswith("MLflow fails: the server is down")
+    assert loss_steps() == [10, 20, 30]
+
+
+def test_a_run_that_never_reached_mlflow_is_recorded_by_the_same_command(crop_store, outage, monkeypatch):
+    monkeypatch.setattr("timl_dist.tracking.recorder.PATIENCE_S", 0.1)
+    outage.append(MlflowException("the server is down"))
+    with pytest.raises(timl.RunError, match="The model is in run, but MLflow fails"):
+        timl.train(crop_store.location, "run", settings=SETTINGS)
+    weights = timl.load("run").saved.weights_sha256
+    outage.clear()
+    for _ in range(2):
+        result = timl.train(crop_store.location, "run", on_event=pytest.fail)
+        assert loss_steps() == [10, 20, 30]
+    assert timl.load(f"runs:/{result.run_id}/model").saved.weights_sha256 == weights
+
+
+def test_a_refusal_is_reported_before_training(crop_store, outage):
+    outage.append(MlflowException("no access", PERMISSION_DENIED))
+    with pytest.raises(timl.InputError, match="MLflow refuses this run: no access"):
+        timl.train(crop_store.location, "run", settings=SETTINGS, on_event=pytest.fail)

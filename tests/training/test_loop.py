@@ -94,6 +94,14 @@ class Watching(LocalPool):
         return super().run(params, shards, upcoming)
 
 
+def test_the_coordinator_holds_no_samples(crop_store):
+    run = Run(crop_store.location, "run", SMALL)
+    with run.opened():
+        run.train(pool := LocalPool(), id)
+    assert pool.worker.episodes.store._cache._chunks
+    assert not run.store._cache._chunks
+
+
 def test_a_forgotten_task_is_never_drawn_again(crop_store):
     result, events = trained(crop_store, "run", FORGETFUL, pool := Watching())
     names, forgot = np.array(events[0].plan.tasks.names), [event for event in events if isinstance(event, Forgot)]

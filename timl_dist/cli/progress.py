@@ -1,6 +1,8 @@
 """Shows a run's progress on stderr: a bar on a terminal, and plain lines anywhere else."""
 
+import sys
 import time
+from contextlib import ExitStack, redirect_stdout
 from datetime import timedelta
 from typing import Self
 
@@ -25,13 +27,15 @@ class ProgressDisplay:
         self.score, self.printed_s = "", time.monotonic()
 
     def __enter__(self) -> Self:
+        """Meanwhile, what Ray or a user's module prints goes to stderr too."""
+        self._exits = ExitStack()
+        self._exits.enter_context(redirect_stdout(sys.stderr))
         if self.console.is_terminal:
-            self.bar.start()
+            self._exits.enter_context(self.bar)
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self.console.is_terminal:
-            self.bar.stop()
+        self._exits.close()
 
     def __call__(self, event: Event) -> None:
         match event:

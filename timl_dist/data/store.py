@@ -21,6 +21,8 @@ from timl_dist.errors import InputError, require
 FORMAT_VERSION = 1
 ROOT_FILE, MANIFEST_KEY = "zarr.json", "timl"
 LOCAL_READERS, REMOTE_READERS = 1, 16
+MEMORY_OVERHEAD = 1.1
+"""What a cached chunk takes, with the gaps that the allocator leaves, relative to its values."""
 
 
 class ImportReport(Record):
@@ -82,7 +84,7 @@ class Store:
         self._arrays = {name: _Array(path / name, metadata) for name, metadata in arrays.items()}
         self._load = partial(_values, [self._arrays[name] for name in value_arrays(self.schema)])
         self._readers = REMOTE_READERS if path.protocol else LOCAL_READERS
-        chunk_bytes = 4 * self.schema.inputs.width * self.manifest.chunk_samples
+        chunk_bytes = MEMORY_OVERHEAD * 4 * self.schema.inputs.width * self.manifest.chunk_samples
         self._cache = ChunkCache(self._load, max(1, int(cache_mb * 2**20 / chunk_bytes)), self._readers)
 
     def __len__(self) -> int:

@@ -3,11 +3,12 @@
 import os
 import time
 from collections.abc import Callable, Sequence
-from functools import reduce
-from operator import or_
 from typing import Any
 
+import numpy as np
 import ray
+
+from timl_dist.distributed.calls import Fault, outcomes
 
 
 class WorkerActor:
@@ -27,14 +28,34 @@ class WorkerActor:
         self.worker.run(plan.initial, [shard])
         return time.perf_counter() - started_s
 
-    def run(self, params: Any, shards: Sequence[tuple[Any, Any]]) -> Any:
-        """Each shard comes with its likely successor."""
-        return self.worker.run(params, *zip(*shards, strict=True))
+    def lead(self, others: Sequence[Any]) -> None:
+        self.others = others
 
-    def validate(self, params: Any, blocks: Sequence[int]) -> Any:
-        return self.worker.validate(params, blocks)
+    def work(self, kind: str, params: Any, stretches: list[list[Any]], timeout_s: float) -> tuple[Any, list[Any]]:
+        """Does the first stretch, and hands the rest to the others of its team. Returns all results, added up where
+        they can be, and for each stretch its worker's fault, or None."""
+        due_s, calls = time.monotonic() + timeout_s, []
+        if stretches[1:]:
+            shared = ray.put(params)
+            pairs = zip(self.others, stretches[1:], strict=True)
+            calls = [other.work.remote(kind, shared, [stretch], timeout_s) for other, stretch in pairs]
+        results = self._run(params, stretches[0]) if kind == "run" else self.worker.validate(params, stretches[0])
+        if not calls:
+            return results, [None]
+        answers = outcomes(calls, max(timeout_s / 10, due_s - time.monotonic()))
+        for answer in answers:
+            results |= {} if isinstance(answer, Fault) else answer[0]
+        faults = [None, *(answer if isinstance(answer, Fault) else None for answer in answers)]
+        return self._added(results) if kind == "run" else results, faults
 
-    def add(self, *reports: dict[Any, Any]) -> Any:
+    def _run(self, params: Any, stretch: list[Any]) -> Any:
+        from timl_dist.tasks.sampler import Shard
+
+        shards = [Shard(step, number, np.array(tasks)) for step, number, tasks, _ in stretch]
+        upcoming = [Shard(step + 1, number, np.array(tasks)) for step, number, _, tasks in stretch]
+        return self.worker.run(params, shards, upcoming)
+
+    def _added(self, reports: Any) -> Any:
         from timl_dist.training.tree import add_subtrees
 
-        return add_subtrees(reduce(or_, reports), self.root)
+        return add_subtrees(reports, self.root)

@@ -9,14 +9,13 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
 
 import ray
 from ray._private import ray_constants
 from ray._private.state import state
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
-from timl_dist.errors import InputError, RunError, require
+from timl_dist.errors import InputError, require
 
 OBJECT_STORE_BYTES = 2**30
 ROUNDING = 1e-6
@@ -34,7 +33,7 @@ def ray_cluster(address: str | None, cpus: float) -> Iterator[bool]:
     )
     with ExitStack() as stack:
         stack.enter_context(environment({"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": ""}))
-        home = None if address else stack.enter_context(_privacy())
+        home = None if address else stack.enter_context(privacy())
         stack.callback(ray.shutdown)
         if home:
             with environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
@@ -72,21 +71,12 @@ def require_room(count: int, each: Mapping[str, float], what: str) -> None:
     require(count <= room, f"{count} {what} need {needs} each, but the cluster's nodes have room for only {room}.")
 
 
-def result(call: Any, timeout_s: float | None = None) -> Any:
-    """An exception in the remote call arrives as itself if a user can put it right, with no remote traceback."""
-    try:
-        return ray.get(call, timeout=timeout_s)
-    except ray.exceptions.RayTaskError as error:
-        if isinstance(error.cause, InputError | RunError):
-            raise error.cause from None
-        raise
-
-
 @contextmanager
-def _privacy() -> Iterator[str]:
+def privacy() -> Iterator[str]:
     """Yields the home folder to start Ray in."""
     was_networked, tokens = ray_constants.ENABLE_RAY_CLUSTER, AuthenticationTokenLoader.instance()
     variables = {ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0", "RAY_AUTH_TOKEN": secrets.token_hex()}
+    variables["RAY_gcs_rpc_server_reconnect_timeout_s"] = "10"  # how long its processes outlive a killed owner
     with tempfile.TemporaryDirectory(prefix="timl-ray-") as home, environment(variables):
         # Without this file, a head node asks cloud metadata addresses where it runs, even with usage statistics off.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")

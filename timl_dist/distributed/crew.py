@@ -1,14 +1,14 @@
 """Keeps up the number of workers: it replaces those that are lost, and takes in each as soon as it is ready."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import ray
 
 from timl_dist.distributed.actor import WorkerActor
-from timl_dist.distributed.cluster import result
+from timl_dist.distributed.calls import Fault, outcome
 from timl_dist.errors import InputError, RunError
 from timl_dist.training.config import Config
 from timl_dist.training.events import Notice, OnEvent
@@ -17,7 +17,7 @@ DEADLINES_TO_LOAD = 20
 MAX_FAILED_STARTS = 8
 GATHERING_S = 10.0
 """How long the first worker of a fit waits for those that are loading."""
-FIRST_REMINDER_S, REMINDER_S, POLL_S, FETCH_S = 5.0, 30.0, 0.1, 10.0
+FIRST_REMINDER_S, REMINDER_S, POLL_S = 5.0, 30.0, 0.1
 
 
 @dataclass(eq=False)
@@ -29,31 +29,16 @@ class Member:
     """Of those that it replaces, since the last that got ready."""
     node: tuple[str, str] | None = None
     due_s: float = float("inf")
-
-
-class Fault(str):
-    """What a worker did in place of answering, such as "died". Another worker may do better."""
-
-
-def outcome(call: Any) -> Any:
-    """The result of a finished call, or a `Fault`. An error that any worker would meet is raised."""
-    try:
-        return result(call, FETCH_S)
-    except ray.exceptions.RayTaskError as error:
-        if not isinstance(error.cause, ray.exceptions.RayError):  # otherwise, one of its arguments was lost
-            raise
-        return Fault("lost its input")
-    except ray.exceptions.RayActorError as error:
-        return Fault(f"could not start: {str(error).strip().splitlines()[-1]}" if error.actor_init_failed else "died")
-    except (ray.exceptions.RayError, RunError) as error:
-        return Fault(f"failed: {str(error).strip().splitlines()[0].rstrip('.')}")
+    leads: Sequence["Member"] = ()
+    """The others of its team, as it was last told."""
 
 
 class Crew:
     def __init__(self, size: int, config: Config, home: str | None, notify: OnEvent) -> None:
         self.deadline_s, self.home, self.notify = config.workers.deadline_s, home, notify
-        needs = config.per_worker
-        self.actors: Any = ray.remote(num_cpus=needs["CPU"], num_gpus=needs.get("GPU", 0))(WorkerActor)
+        needs = {f"num_{name.lower()}s": amount for name, amount in config.per_worker.items()}
+        options: Any = needs | {"enable_task_events": False}  # a long run makes millions of calls
+        self.actors: Any = ray.remote(**options)(WorkerActor)
         self.members = [self._recruit(0) for _ in range(size)]
         self.shard_s = 0.0
         self._load: Callable[[Any], Any] | None = None

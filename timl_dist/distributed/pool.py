@@ -13,8 +13,9 @@ import numpy as np
 import ray
 
 from timl_dist.data.frames import Values
+from timl_dist.distributed.calls import SILENT, Fault, outcomes
 from timl_dist.distributed.cluster import ray_cluster, require_room
-from timl_dist.distributed.crew import Crew, Fault, Member, outcome
+from timl_dist.distributed.crew import Crew, Member
 from timl_dist.errors import RunError
 from timl_dist.tasks.sampler import Shard
 from timl_dist.training.config import Config
@@ -25,8 +26,7 @@ from timl_dist.training.worker import Metrics, Reports, Worker
 MAX_ATTEMPTS = 10
 TIMES_USUAL = 10
 TEAM = 8
-SALVAGE_S = 1.0
-SILENT = Fault("missed its deadline")
+BLAMELESS = Fault("lost the first of its team")
 
 
 class RayPool:
@@ -42,59 +42,63 @@ class RayPool:
         """For one shard, or one block."""
 
     def run(self, params: Values, shards: Sequence[Shard], upcoming: Sequence[Shard]) -> Reports:
-        return self._spread("run", params, list(zip(shards, upcoming, strict=True)))
+        pairs = zip(shards, upcoming, strict=True)  # as plain lists, which Ray packs fastest
+        return self._spread("run", params, [[a.step, a.number, a.tasks.tolist(), b.tasks.tolist()] for a, b in pairs])
 
     def validate(self, params: Values, blocks: Sequence[int]) -> dict[int, Metrics]:
         return self._spread("validate", params, list(blocks))
 
-    def _spread(self, method: str, params: Values, work: list[Any]) -> dict[Any, Any]:
+    def _spread(self, kind: str, params: Values, work: list[Any]) -> dict[Any, Any]:
         """While the crew stays the same, each member gets the same stretch of the work, so its cache stays warm."""
         shared, done, patience = ray.put(params), dict[Any, Any](), 1
         for _ in range(MAX_ATTEMPTS):
             members, started_s = self.crew.ready()[: len(work)], time.monotonic()
             cuts = pairwise(len(work) * n // len(members) for n in range(len(members) + 1))
             stretches = {member: work[start:stop] for member, (start, stop) in zip(members, cuts, strict=True)}
-            calls = {member: getattr(member.actor, method).remote(shared, stretches[member]) for member in members}
             longest = math.ceil(len(work) / len(members))
-            deadline_s = patience * max(self.crew.deadline_s, TIMES_USUAL * longest * self._usual_s[method])
-            results, faults = _collect(calls, deadline_s, in_teams=method == "run" and len(calls) > TEAM)
+            deadline_s = patience * max(self.crew.deadline_s, TIMES_USUAL * longest * self._usual_s[kind])
+            results, faults = _attempt(kind, shared, stretches, deadline_s)
             done |= results
             for member in members:
-                if member in faults:
-                    self.crew.replace(member, faults[member])
-                elif method == "run" and member.node:
+                if faults.get(member, BLAMELESS) is not BLAMELESS:
+                    self.crew.replace(member, last_fault := faults[member])
+                elif member not in faults and kind == "run" and member.node:
                     self.shards_by_node[member.node[0]] += len(stretches[member])
             if not faults:
-                self._usual_s[method] = (time.monotonic() - started_s) / longest
+                self._usual_s[kind] = (time.monotonic() - started_s) / longest
                 return done
             work = [item for member in members if member in faults for item in stretches[member]]
-            if all(faults.get(member) == SILENT for member in members):  # the work may just be slow
+            if all(faults.get(member) in (SILENT, BLAMELESS) for member in members):  # the work may just be slow
                 patience *= 2
         raise RunError(
-            f"The same work was lost {MAX_ATTEMPTS} times in a row. The last worker {[*faults.values()][-1]}. "
+            f"The same work was lost {MAX_ATTEMPTS} times in a row. The last worker {last_fault}. "
             "The same command resumes from the last checkpoint."
         )
 
 
-def _collect(calls: dict[Member, Any], timeout_s: float, in_teams: bool) -> tuple[dict[Any, Any], dict[Member, Fault]]:
+def _attempt(
+    kind: str, params: Any, stretches: dict[Member, list[Any]], deadline_s: float
+) -> tuple[dict[Any, Any], dict[Member, Fault]]:
     """The results, and the fault of each member that gave none.
 
-    In a team, the members of one node add up their gradients there, so that only the sum crosses the network.
+    A large crew works in teams, each on one node. The first of a team passes the work on and adds up the gradients,
+    so the coordinator makes one call for the team, and one gradient crosses the network.
     """
-    teams = list(_teams(calls)) if in_teams else [[member] for member in calls]
-    sums = [team[0].actor.add.remote(*map(calls.get, team)) if team[1:] else calls[team[0]] for team in teams]
-    finished = set(ray.wait(sums, num_returns=len(sums), timeout=timeout_s)[0])
+    in_teams, calls = len(stretches) > TEAM, []
+    teams = list(_teams(stretches)) if in_teams else [[member] for member in stretches]
+    for leader, *others in teams:
+        if others and others != leader.leads:
+            leader.actor.lead.remote([other.actor for other in others])
+            leader.leads = others
+        calls.append(leader.actor.work.remote(kind, params, [stretches[one] for one in (leader, *others)], deadline_s))
     results: dict[Any, Any] = {}
     faults: dict[Member, Fault] = {}
-    for team, total in zip(teams, sums, strict=True):
-        if not isinstance(answer := outcome(total) if total in finished else SILENT, Fault):
-            results |= answer
-        elif len(team) == 1:
-            faults[team[0]] = answer
+    for team, answer in zip(teams, outcomes(calls, deadline_s * (1.5 if in_teams else 1)), strict=True):
+        if isinstance(answer, Fault):
+            faults |= dict.fromkeys(team, BLAMELESS) | {team[0]: answer}
         else:
-            ray.cancel(total)
-            salvaged, lost = _collect({member: calls[member] for member in team}, SALVAGE_S, in_teams=False)
-            results, faults = results | salvaged, faults | lost
+            results |= answer[0]
+            faults |= {member: fault for member, fault in zip(team, answer[1], strict=True) if fault}
     return results, faults
 
 

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 import ray
 
-from timl_dist.distributed.cluster import ray_cluster, result
+from timl_dist.distributed.calls import result
+from timl_dist.distributed.cluster import ray_cluster
 from timl_dist.errors import RunError
 
 Item = TypeVar("Item")

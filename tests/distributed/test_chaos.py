@@ -1,0 +1,8 @@
+import pytest
+
+from tests.chaos import withstand
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")  # Ray's own
+def test_faults_leave_no_trace():
+    withstand(["kill_worker", "freeze_worker", "kill_coordinator_in_checkpoint", "kill_node"], seed=0)

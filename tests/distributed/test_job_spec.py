@@ -1,0 +1,89 @@
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+import timl_dist as timl
+from tests.stack import ROOT
+from timl_dist.distributed.job_spec import JobSpec, pack
+
+JOB = {"store": "s3://b/store", "out": "s3://b/run", "mlflow": "http://mlflow.test:5000"}
+ADDRESS = "http://head.test:8265"
+
+
+def packed(folder=Path(), **changes):
+    (staging := Path("staging")).mkdir()
+    return pack(JobSpec(**JOB | changes), folder, ADDRESS, staging)
+
+
+@pytest.fixture(autouse=True)
+def no_cluster(monkeypatch):
+    monkeypatch.setattr("timl_dist.distributed.jobs.JobSubmissionClient", lambda _: pytest.fail("it was submitted"))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"store": "fields.zarr"}, "cannot see the store fields.zarr"),
+        ({"store": "/home/me/fields.zarr"}, "cannot see the store"),
+        ({"out": "runs/a"}, "would lose the out runs/a"),
+        ({"out": "file:///tmp/a"}, "would lose"),
+        ({"out": "memory://a"}, "would lose"),
+        ({"out": "/mnt/../tmp/a", "mounts": ["/mnt"]}, "would lose"),
+        ({"mlflow": None}, "would lose the runs recorded in ./mlflow.db"),
+        ({"mlflow": "sqlite:///runs.db"}, "would lose the runs"),
+        ({"wrkers": 2}, "Did you mean 'workers'"),
+        ({"settings": {"train.stpes": 2}}, "Did you mean 'train.steps'"),
+        ({"config": "absent.yaml"}, "absent.yaml does not exist"),
+        ({"code": ["absent.py"]}, "absent.py does not exist"),
+        ({"command": "experiment"}, "needs its file as config"),
+    ],
+)
+def test_a_job_that_cannot_work_is_refused_before_it_is_sent(changes, message):
+    with pytest.raises(timl.InputError, match=message):
+        timl.submit(JOB | changes, ADDRESS)
+
+
+def test_this_machines_own_mlflow_is_refused_for_a_distant_cluster(monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://localhost:5000")
+    with pytest.raises(timl.InputError, match="loopback"):
+        timl.submit(JOB | {"mlflow": None}, ADDRESS)
+
+
+def test_it_ships_the_config_the_factory_and_this_package_but_nothing_hidden():
+    Path("job/nets").mkdir(parents=True)
+    for name in ("nets/__init__.py", "nets/small.py", "nets/.env", "helper.py", "unrelated.py"):
+        Path("job", name).touch()
+    Path("job/config.yaml").write_text("model: {factory: 'nets.small:make'}\ntrain: {steps: 5, lr: 0.1}")
+    packed(
+        Path("job"),
+        config="config.yaml",
+        code=["helper.py"],
+        settings={"train.steps": 7},
+        store="/mnt/s",
+        mounts=["/mnt"],
+    )
+    shipped = {str(path.relative_to("staging")) for path in Path("staging").rglob("*") if path.is_file()}
+    ours = {name for name in shipped if name.startswith("timl_dist/")}
+    assert "timl_dist/__main__.py" in ours
+    assert shipped - ours == {"nets/__init__.py", "nets/small.py", "helper.py", "timl-job.yaml"}
+    settings = yaml.safe_load(Path("staging/timl-job.yaml").read_text())
+    assert settings == {"model.factory": "nets.small:make", "train.steps": 7, "train.lr": 0.1}
+
+
+@pytest.mark.parametrize(("code", "attempts"), [(0, 1), (2, 1), (143, 1), (137, 3), (1, 3)])
+def test_a_killed_coordinator_is_restarted_and_paths_stay_text(code, attempts):
+    out = "s3://b/$(touch ran); 'x'"
+    command, _ = packed(out=out, restarts=2)
+    stubs = f'python() {{ printf "%s\\n" "$@" >>words; return {code}; }}; sleep() {{ :; }}; '
+    assert subprocess.run(["sh", "-c", stubs + command], capture_output=True).returncode == code
+    assert Path("words").read_text().splitlines().count(f"--out={out}") == attempts
+    assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize("file", sorted(ROOT.glob("cluster/jobs/*.yaml")), ids=lambda file: file.name)
+def test_the_shipped_jobs_pack(file):
+    command, runtime = packed(file.parent, **yaml.safe_load(file.read_text()))
+    assert "--address=auto" in command
+    assert runtime["env_vars"]["MLFLOW_TRACKING_URI"] == JOB["mlflow"]

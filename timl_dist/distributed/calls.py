@@ -1,0 +1,46 @@
+"""Reads what remote calls gave, and tells a worker's fault from an error that any worker would meet."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import ray
+
+from timl_dist.errors import InputError, RunError
+
+FETCH_S = 10.0
+
+
+class Fault(str):
+    """What a worker did in place of answering, such as "died". Another worker may do better."""
+
+
+SILENT = Fault("missed its deadline")
+
+
+def result(call: Any, timeout_s: float | None = None) -> Any:
+    """An exception in the remote call arrives as itself if a user can put it right, with no remote traceback."""
+    try:
+        return ray.get(call, timeout=timeout_s)
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, InputError | RunError):
+            raise error.cause from None
+        raise
+
+
+def outcome(call: Any) -> Any:
+    """The result of a finished call, or a `Fault`."""
+    try:
+        return result(call, FETCH_S)
+    except ray.exceptions.RayTaskError as error:
+        if not isinstance(error.cause, ray.exceptions.RayError):  # otherwise, one of its arguments was lost
+            raise
+        return Fault("lost its input")
+    except ray.exceptions.RayActorError as error:
+        return Fault(f"could not start: {str(error).strip().splitlines()[-1]}" if error.actor_init_failed else "died")
+    except (ray.exceptions.RayError, RunError) as error:
+        return Fault(f"failed: {str(error).strip().splitlines()[0].rstrip('.')}")
+
+
+def outcomes(calls: Sequence[Any], timeout_s: float) -> list[Any]:
+    finished = set(ray.wait(list(calls), num_returns=len(calls), timeout=timeout_s)[0])
+    return [outcome(call) if call in finished else SILENT for call in calls]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from timl_dist.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from timl_dist.api import load, train
+    from timl_dist.api import load, register, train
     from timl_dist.data.arrays import Arrays
     from timl_dist.data.csv_file import Spelling
     from timl_dist.distributed.jobs import Job, submit
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from timl_dist.importers.columns import Columns
     from timl_dist.importers.images import Clustered, import_images
     from timl_dist.importers.table import import_table
+    from timl_dist.sweeps.sweep import sweep
 
 __all__ = [
     "Arrays",
@@ -30,7 +31,9 @@ __all__ = [
     "import_images",
     "import_table",
     "load",
+    "register",
     "submit",
+    "sweep",
     "train",
 ]
 
@@ -46,7 +49,9 @@ _MODULE_OF = {
     "import_images": "importers.images",
     "import_table": "importers.table",
     "load": "api",
+    "register": "api",
     "submit": "distributed.jobs",
+    "sweep": "sweeps.sweep",
     "train": "api",
 }
 

@@ -3,6 +3,7 @@
 Ray and MLflow are imported only by the calls that need them, so that a model loads without either.
 """
 
+import re
 import time
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -28,6 +29,7 @@ def train(
     workers: int = 0,
     address: str | None = None,
     seed: int | None = None,
+    register: str | None = None,
     tags: Mapping[str, str] | None = None,
     on_event: OnEvent | None = None,
     started_s: float | None = None,
@@ -35,13 +37,14 @@ def train(
     """Meta-trains on a store into the folder `out`, or resumes the run that is there.
 
     `config` is a YAML file, and `settings`, such as `{"train.steps": 500}`, override it. With no `workers` the run
-    stays in this process. Otherwise they are actors on a private Ray, or on the cluster at `address`. `tags` go on the
-    MLflow run. `started_s` is
-    the `time.perf_counter` reading that start-up is counted from.
+    stays in this process. Otherwise they are actors on a private Ray, or on the cluster at `address`. `register` is
+    the NAME or NAME@ALIAS to register the model as. `tags` go on the MLflow run. `started_s` is the
+    `time.perf_counter` reading that start-up is counted from.
     """
     from timl_dist.tracking.recorder import recording
 
     started_s = started_s or time.perf_counter()
+    check_name(register)
     given = (read_settings(config) if config else {}) | flatten(settings or {})
     run = Run(store, out, given if seed is None else given | {"train.seed": seed})
     notify = on_event or (lambda _: None)
@@ -49,7 +52,8 @@ def train(
         run.begin()
         with recording(run, tags or {}, notify) as recorder:
             run.train(pool, recorder)
-            return run.finish(started_s, recorder.delivered())
+            recorder.finish(result := run.finish(started_s, recorder.delivered()))
+    return result.model_copy(update={"registered": _register(run.out, register, result.run_id)}) if register else result
 
 
 def _pool(run: Run, workers: int, address: str | None, notify: OnEvent) -> AbstractContextManager[Pool]:
@@ -73,6 +77,31 @@ def load(model: Location, trust_code: bool = False) -> Model:
     A model that was made by a user's factory holds that code, and loading runs it. `trust_code` allows that.
     """
     return open_model(fetch(model), trust_code)
+
+
+def register(model: Model | Location, name: str) -> str:
+    """Registers a model in MLflow as `name`, or NAME@ALIAS, and returns the version's URI.
+
+    A model that is a version of that name already gets no second one, so this also moves an alias.
+    """
+    return _register(model, name, None)
+
+
+def check_name(name: str | None) -> None:
+    """Refuses a name that the registry would, before any work is done."""
+    parts = re.fullmatch(r"[\w.-][\w. -]{0,199}(?:@([\w-]{1,200}))?", name or "")
+    require(
+        name is None or (parts and not re.fullmatch(r"latest|v\d+", parts[1] or "", re.IGNORECASE)),
+        f"{name!r} cannot be registered. Give NAME or NAME@ALIAS, in letters, digits, - and _. "
+        "MLflow keeps the aliases 'latest' and 'v1', 'v2'... for itself.",
+    )
+
+
+def _register(model: Model | Location, name: str, run_id: str | None) -> str:
+    from timl_dist.tracking.registry import add_version
+
+    check_name(name)
+    return add_version(model.saved if isinstance(model, Model) else fetch(model), name, run_id)
 
 
 def fetch(model: Location) -> Saved:

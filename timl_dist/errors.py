@@ -1,7 +1,12 @@
 """The errors that a user can put right. The command line prints their message and no traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from numbers import Real
+
+_is_discreet = ContextVar("is_discreet", default=False)
 
 
 class InputError(ValueError):
@@ -12,9 +17,29 @@ class RunError(RuntimeError):
     """A run cannot go on, though its inputs were well formed."""
 
 
+class Diverged(RunError):
+    """The gradient stays infinite or NaN, as it would again."""
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise InputError(message)
+
+
+@contextmanager
+def discreetly() -> Iterator[None]:
+    """Errors raised within say where the data is wrong, but quote none of it."""
+    token = _is_discreet.set(True)
+    try:
+        yield
+    finally:
+        _is_discreet.reset(token)
+
+
+def cell(content: object, instead: str = "the value") -> str:
+    """Some of the user's data, for a message."""
+    text = f"{content:g}" if isinstance(content, Real) else str(content)
+    return instead if text and _is_discreet.get() else text
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

@@ -109,7 +109,7 @@ def test_training_goes_on_through_an_outage_and_no_point_is_lost(crop_store, out
 
 
 def test_a_run_that_never_reached_mlflow_is_recorded_by_the_same_command(crop_store, outage, monkeypatch):
-    monkeypatch.setattr("timl_dist.tracking.recorder.PATIENCE_S", 0.1)
+    monkeypatch.setattr("timl_dist.tracking.courier.PATIENCE_S", 0.1)
     outage.append(MlflowException("the server is down"))
     with pytest.raises(timl.RunError, match="The model is in run, but MLflow fails"):
         timl.train(crop_store.location, "run", settings=SETTINGS)

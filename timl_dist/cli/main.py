@@ -1,10 +1,11 @@
 """The `timl` command."""
 
+import gc
 import sys
 
 import typer
 
-from timl_dist.cli import evaluating, importing, inspecting, predicting, submitting, training
+from timl_dist.cli import evaluating, importing, inspecting, predicting, serving, submitting, sweeping, training
 from timl_dist.errors import InputError, RunError
 
 STORAGE = ("botocore", "gcsfs", "google.auth", "azure")
@@ -32,12 +33,16 @@ for command in (
     predicting.predict,
     evaluating.evaluate,
     evaluating.experiment,
+    sweeping.sweep,
     submitting.submit,
+    serving.register,
+    serving.serve,
 ):
     app.command()(command)
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # importing torch makes so many lasting objects that collecting takes a third of the time
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="timl")
@@ -46,3 +51,5 @@ def main() -> None:
             raise
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    finally:
+        gc.freeze()  # and Python would go through them all again on its way out

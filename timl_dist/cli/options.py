@@ -20,6 +20,9 @@ Hierarchy = Annotated[
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting, such as train.steps=500. Repeatable.")
 ]
+Register = Annotated[
+    str | None, Option(metavar="NAME[@ALIAS]", help="Register the model in MLflow, such as crops or crops@champion.")
+]
 Address = Annotated[str | None, Option(help="The Ray cluster to join, in place of a private local one.")]
 ModelArgument = Annotated[str, Argument(metavar="MODEL", help="A run folder, a model folder or an MLflow URI.")]
 Encoding = Annotated[str, Option(help="The text encoding.", rich_help_panel=SPELLING)]

@@ -5,7 +5,17 @@ from typing import Annotated
 from typer import Argument, Option
 
 from timl_dist.cli.inspecting import describe_model, show
-from timl_dist.cli.options import DateFormat, Decimal, Encoding, Json, ModelArgument, Overwrite, TrustCode, spelling
+from timl_dist.cli.options import (
+    DateFormat,
+    Decimal,
+    Encoding,
+    Json,
+    ModelArgument,
+    Overwrite,
+    Register,
+    TrustCode,
+    spelling,
+)
 from timl_dist.errors import require
 
 Scale = Annotated[float, Option(help="Multiplies the series, such as 0.0001 for values x 10,000.")]
@@ -20,6 +30,8 @@ def adapt(
     out: Annotated[str, Option(metavar="MODEL2", help="The folder to write the adapted model to.")],
     positive: Annotated[str | None, Option(help="The label to detect. All others are then negative.")] = None,
     metadata: Metadata = None,
+    steps: Annotated[int | None, Option(help="Inner steps, in place of the model's own number.")] = None,
+    register: Register = None,
     scale: Scale = 1.0,
     trust_code: TrustCode = False,
     encoding: Encoding = "utf-8",
@@ -29,14 +41,18 @@ def adapt(
     json: Json = False,
 ) -> None:
     """Adapt a model to a few labelled samples."""
-    from timl_dist import load
+    from timl_dist import api, load
 
+    api.check_name(register)
     written = spelling(encoding, decimal, date_format)
     adapted = load(model, trust_code).adapt(
-        labels, positive=positive, metadata=_by_name(metadata), scale=scale, spelling=written
+        labels, positive=positive, metadata=_by_name(metadata), steps=steps, scale=scale, spelling=written
     )
     adapted.save(out, overwrite)
-    show({"model": out, **describe_model(adapted.saved)}, json)
+    show(
+        {"model": out, "registered": register and api.register(adapted, register), **describe_model(adapted.saved)},
+        json,
+    )
 
 
 def predict(

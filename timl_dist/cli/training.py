@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from timl_dist.cli.inspecting import show
-from timl_dist.cli.options import Address, Assignments, Json
+from timl_dist.cli.options import Address, Assignments, Json, Register
 
 
 def train(
@@ -19,6 +19,7 @@ def train(
     workers: Annotated[int, Option(help="How many Ray actors to train on. With 0, this process trains.")] = 0,
     address: Address = None,
     seed: Annotated[int | None, Option(help="Short for --set train.seed=N.")] = None,
+    register: Register = None,
     json: Json = False,
 ) -> None:
     """Meta-train a model on a store's tasks."""
@@ -36,6 +37,7 @@ def train(
             workers=workers,
             address=address,
             seed=seed,
+            register=register,
             on_event=display,
             started_s=started_s,
         )

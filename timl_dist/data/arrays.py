@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from timl_dist.data.frames import Values
-from timl_dist.errors import InputError, require
+from timl_dist.errors import InputError, cell, require
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Arrays:
         try:
             x = np.asarray(self.x).astype(np.float32, copy=False)
         except (TypeError, ValueError) as error:
-            raise InputError(f"x must be numbers, in one shape for all samples: {error}") from None
+            raise InputError(f"x must be numbers, in one shape for all samples: {cell(error, 'it is not.')}") from None
         require(x.ndim > 0, "x must have an axis for the samples.")
         x = x[:, None] if x.ndim == 1 else x
         for sample in np.flatnonzero(~np.isfinite(x).all(tuple(range(1, x.ndim))))[:1]:

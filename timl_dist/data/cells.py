@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pandas.tseries.api import guess_datetime_format
 
 from timl_dist.data.csv_file import Spelling
-from timl_dist.errors import InputError, listing, require
+from timl_dist.errors import InputError, cell, listing, require
 
 MISSING = ["", "-", "--", "na", "n/a", "#n/a", "nan", "<na>", "null", "none"]
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
@@ -60,8 +60,8 @@ def _parse_numbers(frame: pd.DataFrame, spelling: Spelling) -> NDArray[np.float6
     def refuse(marked: pa.Array, reason: str) -> NoReturn:
         position = pc.index(marked, True).as_py()
         column, row = divmod(position, len(frame))
-        cell = listing([written[position].as_py()])
-        raise InputError(f"row {frame.index[row]}, column {frame.columns[column]!r}: {cell} {reason}")
+        content = cell(listing([written[position].as_py()]))
+        raise InputError(f"row {frame.index[row]}, column {frame.columns[column]!r}: {content} {reason}")
 
     if spelling.decimal != ",":
         try:
@@ -97,12 +97,12 @@ def times(written: Sequence[str], spelling: Spelling) -> list[str]:
     if not readings:
         odd = min((np.array(written)[dates.isna()] for dates in parsed_by_format), key=len)
         raise InputError(
-            f"the times {listing(odd, 3)} are not numbers, nor dates spelled like the others. "
+            f"the times {cell(listing(odd, 3), 'of some rows')} are not numbers, nor dates spelled like the others. "
             "If all are spelled alike, give the spelling, such as --date-format %d/%m/%y."
         )
     require(
         len(readings) == 1,
-        f"dates such as {listing(written, 2)} could have the day or the month first. "
+        f"dates such as {cell(listing(written, 2), 'these')} could have the day or the month first. "
         "Say which, with --date-format %d/%m/%Y or %m/%d/%Y.",
     )
     return [date.removesuffix("T00:00:00") for date in readings.pop()]
@@ -126,5 +126,6 @@ def check_case(labels: Iterable[str], column: str) -> None:
         other = first.setdefault(label.casefold(), label)
         require(
             other == label,
-            f"column {column!r} has both {other!r} and {label!r}. Spell them alike, or rename one if they differ.",
+            f"column {column!r} has {cell(f'both {other!r} and {label!r}', 'names that differ only in letter case')}. "
+            "Spell them alike, or rename one if they differ.",
         )

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from timl_dist.data import cells
 from timl_dist.data.csv_file import Spelling
 from timl_dist.data.schema import Lookup, Schema, fold
-from timl_dist.errors import InputError, listing, require
+from timl_dist.errors import InputError, cell, listing, require
 
 Values = NDArray[np.float32]
 Rows = NDArray[np.intp]
@@ -85,7 +85,8 @@ def parse(frame: pd.DataFrame, schema: Schema, spelling: Spelling, scale: float 
     limits = [{schema.lat: 90.0, schema.lon: 360.0}.get(name, 1e30) for name in names]
     for row, column in np.argwhere(np.abs(table) > limits)[:1]:
         what = "an impossible position" if limits[column] <= 360 else "too large to be a measurement"
-        raise InputError(f"row {frame.index[row]}, column {names[column]!r}: {table[row, column]:g} is {what}.")
+        what = "infinite" if np.isinf(table[row, column]) else what
+        raise InputError(f"row {frame.index[row]}, column {names[column]!r}: {cell(table[row, column])} is {what}.")
 
     values = np.full((len(frame), len(schema.value_columns)), np.nan, np.float32)
     values[:, held] = table[:, : len(held)]
@@ -131,7 +132,8 @@ def gather(index: pd.DataFrame, schema: Schema) -> tuple[pd.DataFrame, Rows]:
         clashes = (index[role].array != merged[role].array[sample]) & index[role].notna().to_numpy()
         for row in np.flatnonzero(clashes)[:1]:
             raise InputError(
-                f"row {index.index[row]}: the id {ids[sample[row]]!r} came before with another {schema.roles[role]!r}. "
+                f"row {index.index[row]}: {cell(f'the id {ids[sample[row]]!r}', 'its id')} "
+                f"came before with another {schema.roles[role]!r}. "
                 "An id must name one sample, of one season."
             )
     return merged.set_axis(index.index[np.unique(sample, return_index=True)[1]]), sample
@@ -163,7 +165,8 @@ def to_samples(frame: pd.DataFrame, schema: Schema, spelling: Spelling, scale: f
     steps = pd.Index(schema.times).get_indexer(cells.times(list(written), spelling) if len(written) else [])
     require(
         (steps >= 0).all(),
-        f"the times {listing(written[steps < 0], 3)} are not among the model's {len(schema.times)} dates, "
+        f"the times {cell(listing(written[steps < 0], 3), 'of some rows')} are not among "
+        f"the model's {len(schema.times)} dates, "
         f"which run from {schema.times[0]} to {schema.times[-1]}.",
     )
     index, sample = gather(parsed.index, schema)

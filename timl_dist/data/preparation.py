@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from timl_dist.data.frames import Rows, Samples, Values
 from timl_dist.data.schema import Record, Schema
 from timl_dist.data.store import Store
-from timl_dist.errors import InputError
+from timl_dist.errors import InputError, cell
 from timl_dist.models.config import Inputs
 
 CLIP_SPREADS = 5
@@ -131,15 +131,16 @@ class Preparation(Record):
             row, column = np.unravel_index(outside.argmax(), outside.shape)
             n = channel[column]
             raise InputError(
-                f"row {samples.index.index[row]}: {names[n]!r} is {samples.values[row, column]:g}, but ran from "
+                f"row {samples.index.index[row]}: {names[n]!r} is {cell(samples.values[row, column], 'far out')}, "
+                "but ran from "
                 f"{low[n]:g} to {high[n]:g} in training. If the series are on another scale, pass --scale."
             )
         width, bands = self.inputs.grid_width, len(schema.bands)
         largest = np.fmax.reduce(np.abs(samples.values[:, :width]), initial=0)
         if bands and largest.any() and (largest < MIN_SHARE_OF_SPREAD * np.array(self.spread)[channel[:width]]).all():
             raise InputError(
-                f"no value of the series exceeds {largest.max():g}, but they ran up to {high[:bands].max():g} "
-                "in training. If they are on another scale, pass --scale."
+                f"no value of the series exceeds {cell(largest.max(), 'a sliver')}, "
+                f"but they ran up to {high[:bands].max():g} in training. If they are on another scale, pass --scale."
             )
 
     @cached_property

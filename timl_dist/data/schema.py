@@ -58,6 +58,8 @@ class Schema(Record):
     shape: tuple[int, ...] = ()
     """Of a sample that is an image or an array, and so has no columns of values."""
     image: ImageStyle | None = None
+    headers: dict[str, str] = {}
+    """The imported table's spelling of each column name, where it differs."""
 
     @property
     def inputs(self) -> Inputs:

@@ -19,6 +19,8 @@ from timl_dist.errors import InputError, require
 
 OBJECT_STORE_BYTES = 2**30
 ROUNDING = 1e-6
+NO_MONITORING = {"enable_metrics_collection": False, "task_events_report_interval_ms": 0, "enable_timeline": False}
+"""A private Ray has no dashboard to show it, and it would take time from the workers."""
 
 
 @contextmanager
@@ -42,6 +44,7 @@ def ray_cluster(address: str | None, cpus: float) -> Iterator[bool]:
                     num_cpus=math.ceil(cpus),
                     object_store_memory=OBJECT_STORE_BYTES,
                     include_dashboard=False,
+                    _system_config=dict(NO_MONITORING),
                     logging_level=logging.ERROR,
                     log_to_driver=False,
                 )
@@ -53,8 +56,8 @@ def ray_cluster(address: str | None, cpus: float) -> Iterator[bool]:
         yield home is not None
 
 
-def require_room(count: int, each: Mapping[str, float], what: str) -> None:
-    """Refuses what the cluster could not hold even if it were idle and, if it autoscales, at its largest."""
+def require_room(count: int, each: Mapping[str, float], what: str) -> int:
+    """How many the cluster could hold, idle and scaled up as far as it goes. Fewer than `count` is refused."""
     if autoscaler := state.get_cluster_config():
         groups = [(dict(group.resources), group.max_count) for group in autoscaler.node_group_configs]
     else:
@@ -69,6 +72,7 @@ def require_room(count: int, each: Mapping[str, float], what: str) -> None:
     room = sum(int(min(node.get(n, 0) / each[n] for n in each) + ROUNDING) * nodes for node, nodes in groups)
     needs = " and ".join(f"{amount:g} {name}s" for name, amount in each.items())
     require(count <= room, f"{count} {what} need {needs} each, but the cluster's nodes have room for only {room}.")
+    return room
 
 
 @contextmanager

@@ -4,10 +4,7 @@ import ipaddress
 import os
 import shlex
 import shutil
-import sys
-import sysconfig
 from collections.abc import Iterator, Mapping
-from importlib.machinery import PathFinder
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -17,6 +14,7 @@ from pydantic import ConfigDict, Field
 
 from timl_dist.data.schema import Record
 from timl_dist.errors import require
+from timl_dist.models.factory import own_code
 from timl_dist.training.config import Config, flatten, read_yaml
 
 MAX_SHIPPED_BYTES = 100 * 2**20
@@ -30,12 +28,13 @@ class JobSpec(Record):
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
-    command: Literal["train", "experiment"] = "train"
+    command: Literal["train", "sweep", "experiment"] = "train"
     store: str | None = None
     out: str
     config: str | None = None
     settings: dict[str, Any] = {}
     workers: int = Field(1, ge=1)
+    register_as: str | None = Field(None, alias="register")
     mlflow: str | None = None
     code: tuple[str, ...] = ()
     pip: tuple[str, ...] = ()
@@ -66,6 +65,9 @@ def pack(spec: JobSpec, folder: Path, address: str, staging: Path) -> tuple[str,
     _ship([PACKAGE, *(folder / name for name in spec.code), *_factories(content, folder)], staging)
     (staging / SHIPPED_CONFIG).write_text(yaml.safe_dump(content), "utf-8")
     words = ["python", "-m", "timl_dist", spec.command, f"--out={spec.out}", f"--workers={spec.workers}"]
+    if spec.register_as:
+        require(spec.command != "experiment", "An experiment has no one model to register.")
+        words.append(f"--register={spec.register_as}")
     command = _with_restarts(shlex.join([*words, "--address=auto", *arguments]), spec.restarts)
     return command, {"working_dir": str(staging), "env_vars": env} | ({"pip": list(spec.pip)} if spec.pip else {})
 
@@ -116,13 +118,11 @@ def _is_loopback(url: str) -> bool:
 
 def _factories(content: Any, folder: Path) -> Iterator[Path]:
     """The module or package of each `model.factory`, unless it is installed, as it must then be on the cluster."""
-    installed = Path(sysconfig.get_path("purelib"))
-    for key, value in content.items() if isinstance(content, Mapping) else ():
-        if key in ("factory", "model.factory") and isinstance(value, str):
-            name = value.partition(":")[0].partition(".")[0]
-            if found := PathFinder.find_spec(name, [str(folder), str(Path.cwd()), *sys.path]):
-                path = Path(next(iter(found.submodule_search_locations or [str(found.origin)])))
-                yield from [path] * (not path.is_relative_to(installed))
+    if not isinstance(content, Mapping):
+        return
+    for key, value in content.items():
+        for factory in (value if isinstance(value, list) else [value]) if key in ("factory", "model.factory") else ():
+            yield from filter(None, [own_code(str(factory).partition(":")[0], [str(folder)])])
         yield from _factories(value, folder)
 
 

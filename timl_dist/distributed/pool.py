@@ -109,10 +109,13 @@ def _teams(members: Iterable[Member]) -> Iterator[list[Member]]:
 
 
 @contextmanager
-def ray_pool(workers: int, config: Config, address: str | None, notify: OnEvent) -> Iterator[RayPool]:
+def ray_pool(
+    workers: int, config: Config, address: str | None, notify: OnEvent, home: str | None = None
+) -> Iterator[RayPool]:
+    """`home` is the user's home folder, for workers on a private Ray that another process started."""
     with ray_cluster(address, workers * config.per_worker["CPU"]) as is_private:
         require_room(workers, config.per_worker, "workers")
-        crew = Crew(workers, config, str(Path.home()) if is_private else None, notify)
+        crew = Crew(workers, config, str(Path.home()) if is_private else home, notify)
         try:
             yield (pool := RayPool(crew))
         finally:

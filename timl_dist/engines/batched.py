@@ -1,6 +1,9 @@
 """A whole block at once, with `torch.func`, and compiled where the run is long enough to gain."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,27 +18,41 @@ from timl_dist.models.compiler import compiled
 class BatchedEngine:
     def __init__(self, learner: Learner, compile: bool) -> None:
         self.learner = learner
-        self._differentiate = compiled(self._gradient) if compile else self._gradient
+        self._differentiate = _compiled_for(learner) if compile else partial(_gradient, learner)
 
     def meta_gradient(self, flat: Tensor, block: Episode) -> tuple[Tensor, Tensor, Tensor]:
-        gradient, losses, outputs = self._differentiate(flat, block.metadata, block.keep, *block.support, *block.query)
+        rate, given = flat.new_tensor(self.learner.config.inner_lr), (*block[:2], *block.support, *block.query)
+        gradient, losses, outputs = self._differentiate(flat, rate, *given)
         return gradient, losses, outputs
 
     @torch.no_grad()
     def outputs(self, flat: Tensor, block: Episode, steps: int) -> Tensor:
-        return self._run(flat, block, steps)[1]
+        return _run(self.learner, flat, self.learner.config.inner_lr, block, steps)[1]
 
-    def _gradient(self, flat: Tensor, metadata: Tensor, keep: Tensor, *batches: Tensor) -> tuple[Tensor, ...]:
-        block = Episode(metadata, keep, Batch(*batches[:4]), Batch(*batches[4:]))
 
-        def total_loss(flat: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-            losses, outputs = self._run(flat, block, self.learner.config.inner_steps)
-            return losses.sum(), (losses, outputs)
+_compiled: dict[str, Callable[..., Any]] = {}
 
-        gradient, (losses, outputs) = grad(total_loss, has_aux=True)(flat)
-        return gradient, losses, outputs
 
-    def _run(self, flat: Tensor, block: Episode, steps: int) -> tuple[Tensor, Tensor]:
-        descend = partial(functional_descent, self.learner.config, steps)
-        query_loss = partial(self.learner.query_loss, self.learner.unflatten(flat), descend=descend)
-        return vmap(query_loss, randomness="different")(block)  # a user's module may have its own dropout
+def _compiled_for(learner: Learner) -> Callable[..., Any]:
+    """Rates and dropout masks are inputs, so runs that differ only in those share their compiled code."""
+    blueprint = learner.blueprint
+    model = replace(blueprint.model, dropout=0, encoder_dropout=0)
+    key = repr(replace(blueprint, model=model, learner=replace(blueprint.learner, inner_lr=0, adapt_steps=0)))
+    return _compiled.setdefault(key, compiled(partial(_gradient, learner)))
+
+
+def _gradient(learner: Learner, flat: Tensor, rate: Tensor, *given: Tensor) -> tuple[Tensor, ...]:
+    block = Episode(given[0], given[1], Batch(*given[2:6]), Batch(*given[6:]))
+
+    def total_loss(flat: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        losses, outputs = _run(learner, flat, rate, block, learner.config.inner_steps)
+        return losses.sum(), (losses, outputs)
+
+    gradient, (losses, outputs) = grad(total_loss, has_aux=True)(flat)
+    return gradient, losses, outputs
+
+
+def _run(learner: Learner, flat: Tensor, rate: Tensor | float, block: Episode, steps: int) -> tuple[Tensor, Tensor]:
+    descend = partial(functional_descent, rate, learner.config.order, steps)
+    query_loss = partial(learner.query_loss, learner.unflatten(flat), descend=descend)
+    return vmap(query_loss, randomness="different")(block)  # a user's module may have its own dropout

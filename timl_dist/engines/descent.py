@@ -9,19 +9,20 @@ from timl_dist.learners.config import LearnerConfig
 from timl_dist.learners.learner import Weights
 
 Loss = Callable[[Weights], Tensor]
+Rate = Tensor | float
 
 
-def _sgd(gradient_at: Callable[[Weights], Weights], weights: Weights, config: LearnerConfig, steps: int) -> Weights:
+def _sgd(gradient_at: Callable[[Weights], Weights], weights: Weights, rate: Rate, order: int, steps: int) -> Weights:
     for _ in range(steps):
-        with torch.set_grad_enabled(torch.is_grad_enabled() and config.order == 2):
+        with torch.set_grad_enabled(torch.is_grad_enabled() and order == 2):
             gradient = gradient_at(weights)
-        weights = {name: weight - config.inner_lr * gradient[name] for name, weight in weights.items()}
+        weights = {name: weight - rate * gradient[name] for name, weight in weights.items()}
     return weights
 
 
-def functional_descent(config: LearnerConfig, steps: int, loss: Loss, weights: Weights) -> Weights:
+def functional_descent(rate: Rate, order: int, steps: int, loss: Loss, weights: Weights) -> Weights:
     """Works under `vmap`."""
-    return _sgd(torch.func.grad(loss), weights, config, steps)
+    return _sgd(torch.func.grad(loss), weights, rate, order, steps)
 
 
 def autograd_descent(config: LearnerConfig, steps: int, loss: Loss, weights: Weights) -> Weights:
@@ -37,4 +38,4 @@ def autograd_descent(config: LearnerConfig, steps: int, loss: Loss, weights: Wei
             )
         return dict(zip(weights, values, strict=True))
 
-    return _sgd(gradient_at, weights, config, steps)
+    return _sgd(gradient_at, weights, config.inner_lr, config.order, steps)

@@ -17,7 +17,7 @@ from timl_dist.data import cells, frames
 from timl_dist.data.csv_file import CsvFile, Spelling
 from timl_dist.data.files import Location
 from timl_dist.data.frames import Rows, Values, about
-from timl_dist.data.schema import MAX_STEPS, MAX_VALUES_PER_SAMPLE, Lookup, Schema
+from timl_dist.data.schema import MAX_STEPS, MAX_VALUES_PER_SAMPLE, Lookup, Schema, fold
 from timl_dist.data.store import Store
 from timl_dist.errors import listing, require
 from timl_dist.importers.columns import USUAL_NAMES, Columns, resolve
@@ -67,7 +67,10 @@ def import_table(
             schema, steps = _find_times(parts, schema, spelling)
             index, destinations, left_out = _arrange(parts, schema)
             values = _assemble(parts, destinations, steps, len(index), schema, Path(scratch))
-        schema = schema.model_copy(update={"joined": _remembered(lookup, schema)})
+        spelled = {fold(header): header.strip() for header in (*(joined.header if joined else ()), *file.header)}
+        headers = {name: spelled[name] for name in (*schema.columns, *(lookup.keys if lookup else ()))}
+        headers = {name: header for name, header in headers.items() if header != name}
+        schema = schema.model_copy(update={"joined": _remembered(lookup, schema), "headers": headers})
         return write_store(store, schema, index, values, left_out, relations, scheduler)
 
 

@@ -135,7 +135,7 @@ def _notes(index: pd.DataFrame, schema: Schema) -> dict[str, int]:
 
 def _fingerprint(schema: Schema, names: object, columns: dict[str, NDArray[Any]], digests: Sequence[bytes]) -> str:
     """A hash of the contents, without what only says how the table was laid out."""
-    meaning = schema.model_dump(mode="json", exclude={"time", "series", "nodata", "joined"})
+    meaning = schema.model_dump(mode="json", exclude={"time", "series", "nodata", "joined", "headers"})
     digest = hashlib.sha256(json.dumps([meaning, names], sort_keys=True).encode())
     for column in columns.values():
         digest.update(json.dumps(column.tolist()).encode() if column.dtype.kind == "O" else column.tobytes())

@@ -12,8 +12,8 @@ from timl_dist.data import cells
 from timl_dist.data.frames import Samples
 from timl_dist.data.tensor_file import Arrays, prefixed, under
 from timl_dist.engines.descent import autograd_descent
-from timl_dist.errors import listing, require, suggestion
-from timl_dist.inference.model import DIVERGED, Model
+from timl_dist.errors import cell, listing, require, suggestion
+from timl_dist.inference.model import DIVERGED, Model, computing
 from timl_dist.inference.reading import Read
 from timl_dist.inference.saved import Adaptation, Facts, Label
 from timl_dist.learners.episode import Batch
@@ -27,9 +27,9 @@ MAX_CLASSES = 1000
 class Classifier(Model):
     """Scores one positive class, or several: at once if it was trained N-way, and otherwise each against the rest."""
 
-    def _adapt(self, read: Read | None, positive: Label | None, given: Facts) -> tuple[Adaptation, Arrays]:
+    def _adapt(self, read: Read | None, positive: Label | None, asked: Adaptation) -> tuple[Adaptation, Arrays]:
         if read is None:
-            return self._zero_shot(positive, given), {}
+            return self._zero_shot(positive, asked.facts), {}
         reading = read(["label"], self.spec.metadata.roles)
         usable = reading.samples.index["label"].notna().to_numpy() & reading.has_values
         support = reading.samples.take(usable)
@@ -37,7 +37,8 @@ class Classifier(Model):
         written = {name: _as_label(written[name], name) for name in sorted(written)}
         cells.check_case(list(written), reading.headers["label"])
         require(
-            len(written) > 1, f"Adapting needs two classes or more, but the labels are {listing(written) or 'empty'}."
+            len(written) > 1,
+            f"Adapting needs two classes or more, but the labels are {cell(listing(written), 'all alike') or 'empty'}.",
         )
         names, rest = list(written), None
         if positive is not None:
@@ -47,12 +48,11 @@ class Classifier(Model):
         require(len(names) <= MAX_CLASSES, f"There are {len(names):,} labels, and the limit is {MAX_CLASSES:,}.")
         found = summarise(support.index, np.zeros(len(support), np.intp)).iloc[0].to_dict()
         facts = {role: None if pd.isna(found.get(role)) else found[role] for role in self._place_roles}
-        adaptation = Adaptation(
-            support_samples=len(support), facts=facts | given, classes=tuple(map(written.get, names)), rest=rest
-        )
+        fixed = {"facts": facts | asked.facts, "classes": tuple(map(written.get, names)), "rest": rest}
+        adaptation = asked.model_copy(update={"support_samples": len(support), **fixed})
         adapted: Arrays = {}
         for number, classes in enumerate([names] if self._is_multiway else [[name] for name in names]):
-            adapted |= prefixed(str(number), self._fit(classes, support, adaptation.facts))
+            adapted |= prefixed(str(number), self._fit(classes, support, adaptation))
         require(all(np.isfinite(array).all() for array in adapted.values()), DIVERGED)
         return adaptation, adapted
 
@@ -72,8 +72,8 @@ class Classifier(Model):
     def _place_roles(self) -> list[str]:
         return [role for role in self.spec.metadata.roles if role != "label"]
 
-    @torch.no_grad()
-    def _fit(self, names: list[str], support: Samples, facts: Facts) -> Arrays:
+    @computing()
+    def _fit(self, names: list[str], support: Samples, adaptation: Adaptation) -> Arrays:
         """The context and adapted weights that tell these classes apart, and from the rest if there is one."""
         learner, way = self._learner, max(2, len(names))
         y = pd.Index(names).get_indexer(support.index["label"]) % way
@@ -90,10 +90,10 @@ class Classifier(Model):
             f"There are {way} labels, but this model tells at most {self.spec.blueprint.outputs} apart. "
             "Name a positive class, or train with a larger tasks.way.",
         )
-        metadata = self.spec.metadata.encode(pd.DataFrame([{"label": name} | facts for name in names]))
+        metadata = self.spec.metadata.encode(pd.DataFrame([{"label": name} | adaptation.facts for name in names]))
         context = self._context(metadata.mean(0, keepdims=True), batch)
         adapted = learner.adapt(
-            weights, context, batch, partial(autograd_descent, learner.config, learner.config.adapt_steps)
+            weights, context, batch, partial(autograd_descent, learner.config, self._steps(adaptation))
         )
         arrays = prefixed("weights", {key: value.numpy() for key, value in adapted.items()})
         return arrays | {"film": context.film.numpy(), "appended": context.appended.numpy()}
@@ -152,5 +152,5 @@ def _as_text(label: Label) -> str:
 def _find(label: Label, names: list[str], where: str) -> str:
     name = _as_text(label)
     (position,) = cells.positions([name], names)
-    require(position >= 0, f"The class {name!r} is not {where}. {suggestion(name, names)}")
+    require(position >= 0, f"The class {name!r} is not {where}. {cell(suggestion(name, names), '')}".strip())
     return names[position]

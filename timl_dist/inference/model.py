@@ -1,7 +1,9 @@
 """What classifiers and regressors share."""
 
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -18,6 +20,7 @@ from timl_dist.errors import require
 from timl_dist.inference.reading import Read, Table, is_empty, read_facts, read_table
 from timl_dist.inference.saved import MODEL_FILE, Adaptation, Facts, Label, Saved, check_destination
 from timl_dist.learners.build import build_learner
+from timl_dist.learners.config import MAX_ADAPT_STEPS
 from timl_dist.learners.episode import Batch, Episode
 from timl_dist.learners.learner import Context, Learner, Weights
 from timl_dist.tasks.blocks import tensor
@@ -25,9 +28,18 @@ from timl_dist.tasks.blocks import tensor
 VALUES_PER_PASS = 2**18
 DIVERGED = "Adapting diverged. Check the labelled values, or train with a lower learner.inner_lr."
 
+_networks_lock = threading.RLock()
+
+
+@contextmanager
+def computing() -> Iterator[None]:
+    """One thread at a time, because a call to a network puts its weights into the module while it runs."""
+    with _networks_lock, torch.no_grad():
+        yield
+
 
 class Model(ABC):
-    """A meta-trained model, adapted or not. No method changes it."""
+    """A meta-trained model, adapted or not. No method changes it, and threads can share it."""
 
     def __init__(self, saved: Saved, learner: Learner | None = None) -> None:
         self.saved, self.spec = saved, saved.spec
@@ -41,6 +53,7 @@ class Model(ABC):
         *,
         positive: Label | None = None,
         metadata: Mapping[str, Any] | None = None,
+        steps: int | None = None,
         scale: float = 1.0,
         spelling: Spelling | None = None,
     ) -> Self:
@@ -49,10 +62,11 @@ class Model(ABC):
         `labelled` is laid out like what was imported: a DataFrame or CSV file, a folder or zip file of images, or
         `Arrays` or a `Dataset`. Without it, the model is zero-shot.
         `positive` is the label to detect, and all others are then negative. `metadata` holds values by column name,
-        which replace those found in the table. `scale` multiplies the series.
+        which replace those found in the table. `steps` replaces `learner.adapt_steps`. `scale` multiplies the series.
         """
         read = None if is_empty(labelled) else partial(read_table, labelled, self.spec, scale, spelling)
-        adaptation, arrays = self._adapt(read, positive, read_facts(metadata, self.spec))
+        require(0 <= (steps or 0) <= MAX_ADAPT_STEPS, f"The steps must be from 0 to {MAX_ADAPT_STEPS:,}.")
+        adaptation, arrays = self._adapt(read, positive, Adaptation(facts=read_facts(metadata, self.spec), steps=steps))
         return type(self)(replace(self.saved, adaptation=adaptation, adapted=arrays), self._learner)
 
     def predict(
@@ -73,7 +87,7 @@ class Model(ABC):
         return self._predict(read, positive, self.saved.adaptation.facts | read_facts(metadata, self.spec))
 
     @abstractmethod
-    def _adapt(self, read: Read | None, positive: Label | None, given: Facts) -> tuple[Adaptation, Arrays]: ...
+    def _adapt(self, read: Read | None, positive: Label | None, asked: Adaptation) -> tuple[Adaptation, Arrays]: ...
 
     @abstractmethod
     def _predict(self, read: Read, positive: Label | None, given: Facts) -> pd.DataFrame: ...
@@ -93,10 +107,13 @@ class Model(ABC):
             bool(spec.table.target) or knows_class
         )
 
-    @torch.no_grad()
+    @computing()
     def film(self, facts: pd.DataFrame) -> Values:
         """(tasks, 2 * modulated units): each layer's scales less 1, then its shifts."""
         return self._context(self.spec.metadata.encode(facts)).film.numpy()
+
+    def _steps(self, adaptation: Adaptation) -> int:
+        return self._learner.config.adapt_steps if adaptation.steps is None else adaptation.steps
 
     def _require_zero_shot(self) -> None:
         require(
@@ -111,7 +128,7 @@ class Model(ABC):
         x = self.spec.preparation(samples.values)
         return self.spec.preparation.with_year(x, samples.index["year"].to_numpy()) if self.spec.takes_year else x
 
-    @torch.no_grad()
+    @computing()
     def _outputs(self, weights: Weights, task: Context | pd.DataFrame, samples: Samples) -> Values:
         """(rows, outputs), in passes of bounded size. `task` is one context for all, or the facts of each sample."""
         size = max(16, VALUES_PER_PASS // max(samples.values.shape[1], *self.spec.blueprint.model.hidden))

@@ -12,8 +12,8 @@ from timl_dist.data.frames import Rows, Samples, Values
 from timl_dist.data.preparation import TargetScale
 from timl_dist.data.tensor_file import Arrays
 from timl_dist.engines.engine import Engine, build_engine
-from timl_dist.errors import require
-from timl_dist.inference.model import DIVERGED, Model
+from timl_dist.errors import InputError, cell, require
+from timl_dist.inference.model import DIVERGED, Model, computing
 from timl_dist.inference.reading import Read, Reading
 from timl_dist.inference.saved import Adaptation, Facts, Label
 from timl_dist.tasks.blocks import pad, without_dropout
@@ -35,10 +35,10 @@ class Forecast(NamedTuple):
 class Regressor(Model):
     """An adapted one keeps its labelled rows, since which of them a forecast may use depends on its year."""
 
-    def _adapt(self, read: Read | None, positive: Label | None, given: Facts) -> tuple[Adaptation, Arrays]:
+    def _adapt(self, read: Read | None, positive: Label | None, asked: Adaptation) -> tuple[Adaptation, Arrays]:
         self._refuse_class(positive)
         if read is None:
-            return Adaptation(facts=given), {}
+            return asked, {}
         needed = ["target", "task", *self._year]
         reading = read(needed, ["lat", "lon", *self.spec.metadata.roles])
         support = reading.samples.take(
@@ -50,12 +50,13 @@ class Regressor(Model):
         y = self._scale.standardise(support.index)
         require(
             np.abs(y).max() < MAX_SPREADS,
-            f"{reading.headers['target']!r} reaches {support.index['target'].iloc[np.abs(y).argmax()]:g}, "
+            f"{reading.headers['target']!r} reaches "
+            f"{cell(support.index['target'].iloc[np.abs(y).argmax()], 'far out')}, "
             f"but was {self._scale.mean:.4g} +- {self._scale.spread:.3g} in training. Is it in other units?",
         )
         facts = support.index.drop(columns=["id", "target"], errors="ignore").astype(object)
         history = facts.where(facts.notna(), None).to_dict("list")
-        adaptation = Adaptation(support_samples=len(support), facts=given, history=history)
+        adaptation = asked.model_copy(update={"support_samples": len(support), "history": history})
         return adaptation, {"x": self._prepare(support), "y": y.astype(np.float32)}
 
     def _predict(self, read: Read, positive: Label | None, given: Facts) -> pd.DataFrame:
@@ -74,6 +75,7 @@ class Regressor(Model):
         prediction = np.where(reading.has_values, self._scale.restore(outputs, samples.index), np.nan)
         return reading.identified(["id", "task", "year"], {"prediction": prediction})
 
+    @computing()
     def last_hidden_layer(self, samples: Samples) -> Values:
         """What the head is given, with no adaptation: (samples, width)."""
         backbone, seen = self._learner.backbone, []
@@ -97,7 +99,8 @@ class Regressor(Model):
 
     def _check_years(self, index: pd.DataFrame) -> None:
         for year in index["year"][(index["year"] - self._scale.middle_year).abs() > 100][:1] if self._year else ():
-            require(False, f"The year {year:g} is far from those of training, around {self._scale.middle_year:.0f}.")
+            which = cell(f"The year {year:g}", "A year")
+            raise InputError(f"{which} is far from those of training, around {self._scale.middle_year:.0f}.")
 
     @cached_property
     def _engine(self) -> Engine:
@@ -125,6 +128,7 @@ class Regressor(Model):
             for part in np.split(rows, range(ROWS_PER_BLOCK, len(rows), ROWS_PER_BLOCK))
         ]
 
+    @computing()
     def _adapted_outputs(self, block: list[Forecast], samples: Samples) -> Values:
         support = pad([forecast.support for forecast in block], max(1, *(len(f.support.rows) for f in block)), 0)
         query = pad([Pick(forecast.rows, 0, 1) for forecast in block], max(len(f.rows) for f in block), 0)
@@ -134,7 +138,7 @@ class Regressor(Model):
             (self.saved.adapted["x"][support.rows], support.y, support.weight),
             (x, query.y, query.weight),
         )
-        outputs = self._engine.outputs(self._flat, episodes, self._learner.config.adapt_steps)
+        outputs = self._engine.outputs(self._flat, episodes, self._steps(self.saved.adaptation))
         return outputs.numpy()[query.weight > 0, 0]
 
 

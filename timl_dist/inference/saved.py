@@ -15,7 +15,7 @@ from timl_dist.tasks.metadata import Metadata
 FORMAT_VERSION = 1
 MODEL_FILE = "model.safetensors"
 FACTORY_FILE = "factory.py"
-RUN_MODEL = "model"
+RUN_MODEL, PYFUNC_MODEL = "model", "data/model"
 
 Label = str | bool | int | float
 Facts = dict[str, str | float | None]
@@ -48,6 +48,8 @@ class Adaptation(Record):
     """The labels to score, as the user wrote them."""
     rest: Label | None = None
     """What to call a sample that is not of the one positive class."""
+    steps: int | None = None
+    """Inner steps, where they are not the model's own."""
     history: dict[str, list[str | float | None]] = {}
     """For a regressor, the facts of each labelled sample."""
 
@@ -73,10 +75,12 @@ class Saved:
 
     @classmethod
     def read(cls, location: Location) -> Self:
-        """From a model folder or a run folder."""
+        """From the folder of a model, a run, a sweep or an MLflow model."""
         path = as_path(location)
         require(path.exists(), f"{location} does not exist.")
-        files = [file for file in (path / MODEL_FILE, path / RUN_MODEL / MODEL_FILE) if file.is_file()]
+        files = [
+            file for file in (path / folder / MODEL_FILE for folder in ("", RUN_MODEL, PYFUNC_MODEL)) if file.is_file()
+        ]
         require(files, f"{location} holds no model. If it is an unfinished run, `timl train` resumes it.")
         arrays, record = read_arrays(files[0], FORMAT_VERSION)
         if (blueprint := record["spec"]["blueprint"])["model"]["factory"]:

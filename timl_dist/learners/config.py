@@ -7,6 +7,7 @@ from timl_dist.errors import require
 from timl_dist.models.config import Inputs, ModelConfig
 
 Objective = Literal["binary", "multiclass", "regression"]
+MAX_ADAPT_STEPS = 10_000
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class LearnerConfig:
     def __post_init__(self) -> None:
         require(0 <= self.inner_lr < 1e6, "learner.inner_lr must be from 0 to 1e6")
         require(0 <= self.inner_steps <= 100, "learner.inner_steps must be from 0 to 100")
-        require(0 <= self.adapt_steps <= 10_000, "learner.adapt_steps must be from 0 to 10,000")
+        require(0 <= self.adapt_steps <= MAX_ADAPT_STEPS, f"learner.adapt_steps must be from 0 to {MAX_ADAPT_STEPS:,}")
 
 
 @dataclass(frozen=True)

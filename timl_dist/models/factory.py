@@ -2,9 +2,13 @@
 
 import hashlib
 import importlib.util
+import site
 import sys
+import sysconfig
 import types
+from collections.abc import Sequence
 from functools import cache
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 from torch import nn
@@ -26,6 +30,18 @@ def find_source(factory: str) -> str:
     if spec is None or not (spec.origin or "").endswith(".py"):
         raise InputError(f"model.factory: there is no Python file for the module {name!r}, installed or in {folder}.")
     return importlib.util.decode_source(Path(str(spec.origin)).read_bytes())
+
+
+def own_code(module: str, folders: Sequence[str] = ()) -> Path | None:
+    """The file or top package of a module that is not installed. It is looked for in `folders` first."""
+    found = PathFinder.find_spec(module.partition(".")[0], [*folders, str(Path.cwd()), *sys.path])
+    if found is None:
+        return None
+    path = Path(next(iter(found.submodule_search_locations or [str(found.origin)])))
+    is_installed = any(
+        map(path.is_relative_to, [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()])
+    )
+    return None if is_installed else path
 
 
 @cache

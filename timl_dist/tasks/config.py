@@ -1,6 +1,6 @@
 """Settings for tasks and their episodes."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 
@@ -63,6 +63,7 @@ class ValidationConfig(Record):
     episodes: int = Field(256, ge=1, le=100_000)
     every: int = Field(100, ge=1)
     seed: int = Field(0, ge=0)
+    task_settings: dict[str, Any] = {}
 
 
 class HoldoutConfig(Record):

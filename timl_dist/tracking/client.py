@@ -12,11 +12,12 @@ from typing import Any
 import filelock
 import mlflow
 from mlflow import MlflowClient
-from mlflow.entities import Param
+from mlflow.entities import Metric, Param
 from mlflow.exceptions import MlflowException
 from upath import UPath
 
 from timl_dist.data.files import read_bytes, write_bytes
+from timl_dist.data.store import Store
 from timl_dist.errors import InputError, RunError
 
 EMBEDDED_STORE = "mlflow.db"
@@ -27,13 +28,35 @@ MAX_PARAM_CHARACTERS = 6000
 
 def connect() -> MlflowClient:
     """To `MLFLOW_TRACKING_URI`, or else to the SQLite store in the working folder."""
-    logging.getLogger("mlflow.store").setLevel(logging.WARNING)
+    for chatty in ("mlflow.store", "mlflow.pyfunc", "mlflow.models"):
+        logging.getLogger(chatty).setLevel(logging.WARNING)
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")  # its own seven take four minutes to say anything
     if mlflow.is_tracking_uri_set():
         return MlflowClient()
     path = Path(EMBEDDED_STORE).absolute()
     with filelock.FileLock(path.with_name(f".{path.name}.lock")):  # two processes would crash in its migration
         return MlflowClient(f"sqlite:///{path}")
+
+
+def experiment_of(client: MlflowClient) -> str:
+    name = os.environ.get("MLFLOW_EXPERIMENT_NAME", EXPERIMENT)
+    if (experiment := client.get_experiment_by_name(name)) is None:
+        try:
+            return client.create_experiment(name)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                raise
+            return experiment_of(client)  # another run got there first
+    return str(experiment.experiment_id)
+
+
+def about_store(store: Store) -> dict[str, str]:
+    return {"store": store.location, "store_fingerprint": store.manifest.fingerprint}
+
+
+def ending(error: BaseException) -> str:
+    """The status of a run that ends in this."""
+    return "FAILED" if isinstance(error, Exception) else "KILLED"
 
 
 def is_outage(error: Exception) -> bool:
@@ -59,7 +82,7 @@ class FolderRun:
             key = uuid.UUID(read_bytes(folder / KEY_FILE).decode().strip()).hex
         except FileNotFoundError:
             write_bytes(folder / KEY_FILE, (key := uuid.uuid4().hex).encode())
-        experiment = self._experiment()
+        experiment = experiment_of(self.client)
         earlier = self.client.search_runs([experiment], f"tags.{KEY_TAG} = '{key}'", max_results=1)
         tags = {"mlflow.runName": folder.name, **tags, KEY_TAG: key}
         run = earlier[0] if earlier else self.client.create_run(experiment, tags=tags)
@@ -69,16 +92,12 @@ class FolderRun:
         new = {name: str(value)[:MAX_PARAM_CHARACTERS] for name, value in params.items() if name not in run.data.params}
         self.client.log_batch(self.run_id, params=[Param(*entry) for entry in new.items()])
 
-    def _experiment(self) -> str:
-        name = os.environ.get("MLFLOW_EXPERIMENT_NAME", EXPERIMENT)
-        if (experiment := self.client.get_experiment_by_name(name)) is None:
-            try:
-                return self.client.create_experiment(name)
-            except MlflowException as error:
-                if error.error_code != "RESOURCE_ALREADY_EXISTS":
-                    raise
-                return self._experiment()  # another run got there first
-        return str(experiment.experiment_id)
+    def log_points(self, points: Iterable[tuple[str, float, int, int]]) -> None:
+        """MLflow ignores a point that it has already."""
+        self.client.log_batch(self.run_id, [Metric(*point) for point in points])
+
+    def end(self, status: str) -> None:
+        self.client.set_terminated(self.run_id, status)
 
     def log_files(self, names: Iterable[str]) -> None:
         with tempfile.TemporaryDirectory(prefix="timl-artifacts-") as copies:  # the folder may not be on a local disk
@@ -91,15 +110,13 @@ class FolderRun:
 def folder_run(folder: UPath, params: Mapping[str, Any], tags: Mapping[str, str]) -> Iterator[FolderRun]:
     """Ends the run in the state that the block ends in."""
     try:
-        run, status = FolderRun(folder, params, tags), "FAILED"
+        run = FolderRun(folder, params, tags)
         try:
             yield run
-            status = "FINISHED"
-        except (KeyboardInterrupt, SystemExit):
-            status = "KILLED"
+        except BaseException as error:
+            run.end(ending(error))
             raise
-        finally:
-            run.client.set_terminated(run.run_id, status)
+        run.end("FINISHED")
     except MlflowException as error:
         raise RunError(f"MLflow failed: {reason(error)}\nOnce it works, the same command resumes.") from None
 

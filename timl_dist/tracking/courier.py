@@ -4,8 +4,14 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from typing import Self
 
-RETRY_S = 2.0
+from timl_dist.errors import InputError, RunError
+from timl_dist.tracking.client import is_outage, reason
+
+RETRY_S, HASTE_S = 2.0, 10.0
+PATIENCE_S = 60.0
+"""How long finished work waits for an outage to end."""
 
 
 class Courier:
@@ -13,7 +19,7 @@ class Courier:
         self.failure: Exception | None = None
         """Why the latest attempt failed, if it did."""
         self._errands: deque[Callable[[], object]] = deque()
-        self._changed, self._is_dismissed = threading.Condition(), False
+        self._changed, self._is_dismissed, self._is_out = threading.Condition(), False, False
         threading.Thread(target=self._work, name="timl-mlflow", daemon=True).start()
 
     def send(self, errand: Callable[[], object]) -> None:
@@ -32,7 +38,36 @@ class Courier:
             )
             return not self._errands
 
-    def dismiss(self) -> None:
+    def require_accepted(self) -> None:
+        """Raises if the first errands meet a refusal. An outage is left to pass."""
+        if not self.wait(0, HASTE_S) and (failure := self.failure) and not is_outage(failure):
+            raise InputError(f"MLflow refuses this run: {reason(failure)}")
+
+    def news(self) -> str | None:
+        """Says once when an outage has begun, and once when it has ended."""
+        if bool(failure := self.failure) == self._is_out:
+            return None
+        self._is_out = not self._is_out
+        kept = "Training goes on, and checkpoints keep its metrics."
+        return f"MLflow fails: {reason(failure)}\n{kept}" if failure else "MLflow works again."
+
+    def catch_up(self) -> None:
+        self.wait(PATIENCE_S)
+
+    def require_delivered(self, folder: object) -> None:
+        """It adds no second wait to that of a `catch_up` that failed."""
+        if not self.wait(0 if self.failure else PATIENCE_S):
+            raise RunError(
+                f"The model is in {folder}, but MLflow fails: {reason(self.failure)}\n"
+                "Nothing is lost. Once it works, the same command records the run without training again."
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        if error:
+            self.wait(0, HASTE_S)
         with self._changed:
             self._is_dismissed = True
             self._changed.notify_all()

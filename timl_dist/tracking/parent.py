@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
-from mlflow.entities import Metric
 from upath import UPath
 
 from timl_dist.tracking.client import FolderRun, folder_run
@@ -37,8 +36,8 @@ class Parent:
         """The columns of `means` are the method, the number of labels, which serves as the step, and the metric."""
         now, metrics = int(time.time() * 1000), []
         for method, shots, value in means.itertuples(index=False):
-            metrics.append(Metric(f"{means.columns[2]}/{re.sub(r'[^A-Za-z0-9 -]', '_', method)}", value, now, shots))
-        self.run.client.log_batch(self.run_id, metrics)
+            metrics.append((f"{means.columns[2]}/{re.sub(r'[^A-Za-z0-9 -]', '_', method)}", value, now, shots))
+        self.run.log_points(metrics)
         self.run.log_files(files)
 
 

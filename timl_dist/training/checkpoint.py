@@ -7,13 +7,11 @@ from upath import UPath
 
 from timl_dist.data.tensor_file import Arrays, prefixed, read_arrays, under, write_arrays
 from timl_dist.training.config import Config
+from timl_dist.training.curves import Point
 from timl_dist.training.plan import Plan
 from timl_dist.training.state import Progress, State
 
 FORMAT_VERSION = 1
-
-Point = tuple[str, float, int, int]
-"""A point of a curve: its name, value, time in milliseconds, and step."""
 
 
 @dataclass(frozen=True)
@@ -55,5 +53,5 @@ def read_checkpoint(path: UPath) -> Checkpoint:
         record["source"],
         Progress(**record["progress"]),
         arrays,
-        record["outbox"],
+        [Point(*point) for point in record["outbox"]],
     )

@@ -99,6 +99,11 @@ class Config(Record):
         return self
 
     @property
+    def validation_tasks(self) -> TaskConfig:
+        """How the split and its tasks are made."""
+        return checked(TaskConfig, self.tasks.model_dump() | self.validation.task_settings, "validation.task_settings")
+
+    @property
     def per_worker(self) -> dict[str, float]:
         """Ray resources."""
         gpus = self.workers.gpus or float(self.train.device == "cuda")
@@ -127,9 +132,10 @@ class Config(Record):
 
 def checked(record: type[Checked], content: Mapping[str, Any], what: str) -> Checked:
     """The content of a YAML file as a record. `what` names it in errors, such as "A job"."""
+    fields = {field.alias or name: field for name, field in record.model_fields.items()}
     for key, value in content.items():
-        require(key in record.model_fields, f"{what} has no key {key!r}. {suggestion(str(key), record.model_fields)}")
-        if isinstance(section := record.model_fields[key].default, BaseModel) and isinstance(value, Mapping):
+        require(key in fields, f"{what} has no key {key!r}. {suggestion(str(key), fields)}")
+        if isinstance(section := fields[key].default, BaseModel) and isinstance(value, Mapping):
             checked(type(section), value, what)
     try:
         return record.model_validate(content)

@@ -34,7 +34,7 @@ SAVED_MS = {"mlp": 1.0, "lstm": 10.0, "yield-lstm": 10.0, "yield-cnn": 10.0, "co
 COMPILE_COST_S = 50
 
 
-def resolve(store: Store, given: Settings) -> Config:
+def resolve(store: Store, given: Settings, runs: float = 1) -> Config:
     """In rising order of precedence: the store's defaults, the backbone's, the method's preset, the given settings."""
     settings = _for_store(store)
     first = Config.of(settings | given)
@@ -49,13 +49,14 @@ def resolve(store: Store, given: Settings) -> Config:
         "train.compile needs a built-in backbone, the batched engine and a C++ compiler (c++, or $CXX).",
     )
     shard = math.ceil(train.episodes_per_step / train.shards)
-    compile = can_compile and gains_from_compiling(config) if train.compile is None else train.compile
+    compile = can_compile and gains_from_compiling(config, runs) if train.compile is None else train.compile
     block = train.block or math.ceil(shard / math.ceil(shard / MAX_BLOCK))
     return Config.of(config.settings | derived | {"train.compile": compile, "train.block": block})
 
 
-def gains_from_compiling(config: Config) -> bool:
-    episodes = config.train.steps * config.train.episodes_per_step
+def gains_from_compiling(config: Config, runs: float = 1) -> bool:
+    """`runs` is how many runs like this one share the compiled code."""
+    episodes = runs * config.train.steps * config.train.episodes_per_step
     passes = config.learner.inner_steps if config.learner.kind == "gradient" else 0
     return episodes * max(0.3, passes) * SAVED_MS[config.model.backbone] / 1000 > COMPILE_COST_S
 
@@ -69,6 +70,11 @@ def _fits_vmap(store: Store, config: Config) -> bool:
 def _check(store: Store, config: Config) -> None:
     schema, tasks, by = store.schema, config.tasks, config.validation.by
     roles = field_roles(config.metadata.fields, schema)
+    judged = config.validation_tasks
+    require(
+        (judged.way, judged.pooled) == (tasks.way, tasks.pooled),
+        "validation.task_settings cannot change way or pooled, which shape the network.",
+    )
     require(schema.label or not (tasks.way or tasks.hard), "tasks.way and tasks.hard need a store of classes.")
     uses_hierarchy = tasks.hard or tasks.cluster_size or by == "clusters" or "class_group" in roles
     require(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator
 import numpy as np
 
 from timl_dist.data.frames import Rows
-from timl_dist.errors import RunError, listing
+from timl_dist.errors import Diverged, listing
 from timl_dist.learners.objectives import pooled
 from timl_dist.tasks.sampler import Sampler
 from timl_dist.training.events import Checkpointed, Event, Forgot, Skipped, Stepped, Validated
@@ -65,7 +65,7 @@ def _step(plan: Plan, state: State, tasks: Rows, report: Report) -> list[Event]:
 def _stop_if_persistent(progress: Progress, culprits: list[str]) -> None:
     progress.skipped = [*(step for step in progress.skipped if step > progress.step - AMONG_LATEST), progress.step]
     if len(progress.skipped) >= min(MAX_SKIPPED, progress.steps):
-        raise RunError(
+        raise Diverged(
             f"The gradient was not finite in {len(progress.skipped)} of the latest steps"
             f"{f', last for the tasks {listing(culprits, 4)}' if culprits else ''}. "
             "Lower learner.inner_lr or train.lr, and start a new run."

@@ -18,6 +18,7 @@ from timl_dist.learners.config import Blueprint, Objective
 from timl_dist.models.factory import find_source
 from timl_dist.tasks import splits
 from timl_dist.tasks.classes import ClassTasks
+from timl_dist.tasks.config import TaskConfig
 from timl_dist.tasks.holdout import hold_out
 from timl_dist.tasks.metadata import Metadata, field_roles, stored_facts
 from timl_dist.tasks.multiway import MultiwayTasks, PooledTask
@@ -64,26 +65,31 @@ def make_plan(store: Store, config: Config, validate: bool = True) -> Plan:
     facts, groups = stored_facts(store, roles), ClassGroups(store, config.tasks)
     seen = hold_out(store, config.holdout, groups).seen
 
-    def class_tasks(rows: Rows) -> TaskSet:
-        if config.tasks.pooled:
-            return PooledTask(facts, rows, config.tasks)
-        return (MultiwayTasks if config.tasks.way else ClassTasks)(facts, rows, schema, config.tasks, groups)
+    judged = config.validation_tasks
+    judged_groups = groups if judged.cluster_size == config.tasks.cluster_size else ClassGroups(store, judged)
+
+    def class_tasks(rows: Rows, made: TaskConfig) -> TaskSet:
+        if made.pooled:
+            return PooledTask(facts, rows, made)
+        relations = judged_groups if made is judged else groups
+        return (MultiwayTasks if made.way else ClassTasks)(facts, rows, schema, made, relations)
 
     split = splits.no_split(seen)
     # A head for the training classes cannot score others.
     scores_unseen_classes = config.tasks.pooled and config.validation.by in ("classes", "clusters")
     if validate and config.validation.share and not scores_unseen_classes:
-        split = _split(facts.iloc[seen], config, groups, lambda where: bool(class_tasks(seen[where]).names))
+        split = _split(facts.iloc[seen], config, judged_groups, lambda at: bool(class_tasks(seen[at], judged).names))
     split = Split(seen[split.training], seen[split.validation], split.description)
     preparation = Preparation.fit(store, split.training)
 
-    def tasks_on(rows: Rows) -> TaskSet:
+    def tasks_on(rows: Rows, made: TaskConfig) -> TaskSet:
         if preparation.target is None:
-            return class_tasks(rows)
+            return class_tasks(rows, made)
         known = np.union1d(rows, split.training) if config.validation.by == "year" else rows
-        return RegressionTasks(facts, preparation.target.standardise(facts), known, rows, config.tasks)
+        return RegressionTasks(facts, preparation.target.standardise(facts), known, rows, made)
 
-    tasks, validation = tasks_on(split.training), tasks_on(split.validation) if len(split.validation) else None
+    tasks = tasks_on(split.training, config.tasks)
+    validation = tasks_on(split.validation, judged) if len(split.validation) else None
     require(tasks.names, f"{store.location} has no task to train on. {_what_a_task_needs(store, config)}")
     way = tasks.way if isinstance(tasks, MultiwayTasks | PooledTask) else 1
     if config.sampler.near_position or config.sampler.near_classes:
@@ -95,7 +101,7 @@ def make_plan(store: Store, config: Config, validate: bool = True) -> Plan:
         preparation=preparation,
         metadata=metadata,
         blueprint=make_blueprint(schema, config, metadata.width, way),
-        tasks=config.tasks,
+        tasks=judged,
         classes=tuple(classes),
         store_fingerprint=store.manifest.fingerprint,
     )
@@ -116,7 +122,7 @@ def make_blueprint(schema: Schema, config: Config, metadata_width: int, way: int
 
 
 def _split(index: pd.DataFrame, config: Config, groups: ClassGroups, has_tasks: Callable[[Rows], bool]) -> Split:
-    tasks, validation = config.tasks, config.validation
+    tasks, validation = config.validation_tasks, config.validation
     match validation.by:
         case "place":
             return splits.split_by_place(index, tasks.cell_degrees, validation, has_tasks)

@@ -1,7 +1,7 @@
 """A run and its folder: starting or resuming, the refit, and the finished model."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
@@ -15,10 +15,11 @@ from timl_dist.errors import require
 from timl_dist.inference.saved import RUN_MODEL, Saved
 from timl_dist.learners.build import build_learner
 from timl_dist.learners.objectives import METRIC
-from timl_dist.training.checkpoint import Checkpoint, Point, read_checkpoint, write_checkpoint
+from timl_dist.training.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from timl_dist.training.config import OPERATIONAL, Config, Settings
+from timl_dist.training.curves import Curves
 from timl_dist.training.defaults import DERIVED, resolve
-from timl_dist.training.events import Checkpointed, Notice, OnEvent, Skipped, Started, Stepped
+from timl_dist.training.events import Checkpointed, Event, Notice, OnEvent, Skipped, Started, Stepped
 from timl_dist.training.loop import meta_train
 from timl_dist.training.plan import make_plan
 from timl_dist.training.pool import Pool
@@ -32,6 +33,8 @@ class Result(Record):
     out: str
     run_id: str | None
     """Under which the run is recorded, once it is."""
+    registered: str | None = None
+    """The URI of its version in the registry."""
     steps: int
     """With those of the refit, if there was one."""
     episodes: int
@@ -80,8 +83,7 @@ class Run:
             self.plan = make_plan(self.store, resolve(self.store, self._given))
             self.state = State(self.plan, Progress(self.plan.config.train.steps))
         self.config, self._is_new = self.plan.config, checkpoint is None
-        self.outbox: list[Point] = checkpoint.outbox if checkpoint else []
-        """What a recorder has yet to deliver. Checkpoints keep it."""
+        self.curves = Curves(METRIC[self.state.objective], checkpoint.outbox if checkpoint else [])
 
     def _resumed(self, saved: Config) -> Config:
         stated = {key: value for key, value in self._given.items() if value is not None or key not in DERIVED}
@@ -125,10 +127,12 @@ class Run:
         """Ctrl-C and SIGTERM write a checkpoint before they take effect."""
         try:
             with exit_on_sigterm():
-                self._fit(pool, on_event)
-                if self.plan.is_refitted:
-                    self._turn_to_refit()
-                    self._fit(pool, on_event)
+                while not self.is_trained:
+                    if self.state.progress.is_over:
+                        self._turn_to_refit()
+                    with closing(self.fit(pool)) as events:
+                        for event in events:
+                            on_event(event)
         except (KeyboardInterrupt, SystemExit):
             with uninterrupted():
                 self._save()
@@ -142,22 +146,26 @@ class Run:
         with uninterrupted():
             self.plan, self.state = plan, State(plan, again)
 
-    def _fit(self, pool: Pool, on_event: OnEvent) -> None:
+    def fit(self, pool: Pool) -> Generator[Event]:
+        """What is left of the first fit, or of the refit."""
         progress, before = self.state.progress, self.state.progress.earlier_steps
-        if progress.is_over:
-            return
-        forgotten = self.state.ledger.forgotten
-        on_event(Started(self.plan, before + progress.step, before + progress.steps, forgotten, before > 0))
+        started = Started(
+            self.plan, before + progress.step, before + progress.steps, self.state.ledger.forgotten, before > 0
+        )
+        yield started
         pool.load(self.plan)
+        if not progress.step:
+            self.curves.note(started)
         with closing(meta_train(self.plan, self.state, pool, self._save)) as events:
             for event in events:
                 if self._first_step_s is None and isinstance(event, Stepped | Skipped):
                     self._first_step_s = time.perf_counter()
-                on_event(event)
+                self.curves.note(event)
+                yield event
 
     def _save(self) -> None:
         self._confirm_claim()
-        write_checkpoint(self.out / CHECKPOINT, self.plan, self.state, self.outbox)
+        write_checkpoint(self.out / CHECKPOINT, self.plan, self.state, self.curves.outbox)
 
     def finish(self, started_s: float, run_id: str | None) -> Result:
         """Writes the model, the ledger and the result. `started_s` is `time.perf_counter` when the job began."""
@@ -185,5 +193,5 @@ class Run:
             startup_seconds=round((self._first_step_s or now) - started_s, 3),
             train_seconds=round(now - (self._first_step_s or now), 3),
         )
-        write_bytes(self.out / RESULT, result.model_dump_json(indent=2).encode())
+        write_bytes(self.out / RESULT, result.model_dump_json(indent=2, exclude={"registered"}).encode())
         return result

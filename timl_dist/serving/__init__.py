@@ -1,0 +1,1 @@
+"""A model as an MLflow pyfunc: its package, and its answers to requests."""

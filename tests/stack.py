@@ -7,9 +7,9 @@ import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from tests.examples import ROOT
 from tests.running import needed, wait_until
 
-ROOT = Path(__file__).parents[1]
 PATH = os.pathsep.join([str(Path(sys.executable).parent), str(Path(sys.prefix, "services/bin")), os.environ["PATH"]])
 HEAD, NODE = "10.77.0.1", "10.77.0.2"
 

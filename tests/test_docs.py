@@ -1,32 +1,17 @@
 """Runs the demo, then every `sh` and `python` example of the README and the manual."""
 
-import os
 import re
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from tests import tables
+from tests.examples import EXAMPLE, ROOT, run
 from tests.running import command
 from timl_dist.training.config import Config
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-EXAMPLE = re.compile(r"^```(sh|python|yaml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-
-
-def run(language, code, folder):
-    """An example whose first line is a file's name is saved as that file."""
-    if name := re.match(r"# (\w+\.\w+)\n", code):
-        (folder / name[1]).write_text(code)
-        return
-    words = ["bash", "-euc", code] if language == "sh" else [sys.executable, "-c", code]
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    done = subprocess.run(words, cwd=folder, env=os.environ | {"PATH": path}, capture_output=True, text=True)
-    assert done.returncode == 0, f"{code}\n{done.stderr}"
+ON_REAL_DATA = ("sweeps.md", "serving.md")  # tests/serving/test_manual.py runs these
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +54,9 @@ def test_the_demo_says_it_is_simulated_beats_a_forest_and_suggests_commands_that
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES[1:] if EXAMPLE.search(page.read_text())], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES[1:] if EXAMPLE.search(page.read_text()) and page.name not in ON_REAL_DATA],
+    ids=lambda page: page.name,
 )
 def test_examples_run(page, folder):
     for example in EXAMPLE.findall(page.read_text()):

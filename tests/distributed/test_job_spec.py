@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 import timl_dist as timl
-from tests.stack import ROOT
+from tests.examples import ROOT
 from timl_dist.distributed.job_spec import JobSpec, pack
 
 JOB = {"store": "s3://b/store", "out": "s3://b/run", "mlflow": "http://mlflow.test:5000"}

@@ -35,23 +35,32 @@ def positions(names: Iterable[object], among: Iterable[str]) -> NDArray[np.intp]
     """Where each name stands, or -1. Failing an exact match, letter case and a code's leading zeros may differ."""
     exact = {name: position for position, name in enumerate(among)}
     loose = {_loosely(name): position for name, position in exact.items()}
-    code, distinct = pd.factorize(pd.Series(names))
-    return np.array([*(exact.get(name, loose.get(_loosely(name), -1)) for name in distinct), -1], np.intp)[code]
+    code, distinct = pd.factorize(names if isinstance(names, pd.Series) else np.array(list(names), object))
+    return np.array([*(exact.get(name, loose.get(_loosely(name), -1)) for name in distinct.tolist()), -1], np.intp)[
+        code
+    ]
 
 
 def _loosely(name: str) -> str:
     return name.lstrip("0") if name.isdigit() else name.casefold()
 
 
-def numbers(frame: pd.DataFrame, spelling: Spelling) -> NDArray[np.float64]:
-    """(rows, columns), with NaN for a missing cell."""
-    is_text = np.array([dtype.kind not in "fiub" for dtype in frame.dtypes], bool)
-    if not is_text.any():
-        return frame.to_numpy(np.float64, na_value=np.nan, copy=True)
-    values = np.empty(frame.shape)
-    values[:, ~is_text] = frame.loc[:, ~is_text].to_numpy(np.float64, na_value=np.nan)
-    values[:, is_text] = _parse_numbers(frame.loc[:, is_text], spelling).reshape(is_text.sum(), len(frame)).T
-    return values
+def numbers(frame: pd.DataFrame, spelling: Spelling, names: Sequence[str] | None = None) -> NDArray[np.float64]:
+    """(rows, columns), with NaN for a missing cell. `names` chooses the columns."""
+    headers = frame.columns.tolist()
+    place = {name: position for position, name in enumerate(headers)}
+    chosen = range(len(headers)) if names is None else [place[name] for name in names]
+    values, arrays = np.empty((len(chosen), len(frame))), list(frame._iter_column_arrays())  # no Series for each
+    texts = {}
+    for row, position in enumerate(chosen):
+        if (array := arrays[position]).dtype.kind not in "fiub":
+            texts[row] = position
+        else:
+            values[row] = array if isinstance(array, np.ndarray) else array.to_numpy(np.float64, na_value=np.nan)
+    if texts:
+        parsed = _parse_numbers(frame.iloc[:, list(texts.values())], spelling)
+        values[list(texts)] = parsed.reshape(len(texts), len(frame))
+    return values.T
 
 
 def _parse_numbers(frame: pd.DataFrame, spelling: Spelling) -> NDArray[np.float64]:

@@ -1,6 +1,7 @@
 """From a table laid out as a schema says, to samples. Import, `adapt` and `predict` all read through here."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -28,7 +29,9 @@ class Samples:
         return len(self.values)
 
     def take(self, rows: Rows | NDArray[np.bool_] | slice) -> "Samples":
-        return Samples(self.index.iloc[rows], self.values[rows])
+        values = self.values[rows]
+        is_all = len(values) == len(self) and (isinstance(rows, slice) or rows.dtype == bool)
+        return self if is_all else Samples(self.index.iloc[rows], values)
 
 
 @dataclass(frozen=True)
@@ -49,13 +52,19 @@ def about(source: object) -> Iterator[None]:
         raise InputError(str(error) if str(error).startswith(str(source)) else f"{source}: {error}") from None
 
 
+def folded(frame: pd.DataFrame, columns: Collection[str]) -> pd.DataFrame:
+    """The frame under folded names, among which none of `columns` comes twice."""
+    written = frame.columns.tolist()
+    names = list(map(fold, written))
+    twice = [name for name, count in Counter(names).items() if count > 1 and name in columns]
+    require(not twice, f"more than one column is named {listing(twice)}.")
+    return frame if names == written else frame.set_axis(names, axis=1)
+
+
 def select(frame: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
     """Those of the columns that the frame has, under their folded names."""
-    names = pd.Index([fold(name) for name in frame.columns])
-    chosen = frame.set_axis(names, axis=1).loc[:, names.isin(columns)]
-    twice = chosen.columns[chosen.columns.duplicated()]
-    require(twice.empty, f"more than one column is named {listing(twice)}.")
-    return chosen
+    frame = folded(frame, columns)
+    return frame.loc[:, frame.columns.isin(columns)]
 
 
 def join(frame: pd.DataFrame, lookup: Lookup | None) -> pd.DataFrame:
@@ -72,20 +81,27 @@ def join(frame: pd.DataFrame, lookup: Lookup | None) -> pd.DataFrame:
     return pd.concat([frame, added.set_axis(frame.index)], axis=1)
 
 
-def parse(frame: pd.DataFrame, schema: Schema, spelling: Spelling, scale: float = 1.0) -> Parsed:
-    """Reads the values, and whichever roles the frame has. Its columns are folded. `scale` multiplies the series."""
-    _require_values(frame, schema)
-    index = {role: cells.text(frame[name]) for role, name in schema.text_roles.items() if name in frame}
-    numeric = {role: name for role, name in schema.number_roles.items() if name in frame}
+def parse(
+    frame: pd.DataFrame, schema: Schema, spelling: Spelling, scale: float = 1.0, only: Collection[str] | None = None
+) -> Parsed:
+    """Reads the values, and whichever roles the frame has, or `only` those. `scale` multiplies the series.
+
+    The frame's columns are folded.
+    """
+    present = set(frame.columns.tolist())
+    _require_values(present, schema)
+    has = {role for role, name in schema.roles.items() if name in present and (only is None or role in only)}
+    index = {role: cells.text(frame[name]) for role, name in schema.text_roles.items() if role in has}
+    numeric = {role: name for role, name in schema.number_roles.items() if role in has}
     held = [position for position, name in enumerate(schema.value_columns) if name]
     names = [*filter(None, schema.value_columns), *numeric.values()]
-    table = cells.numbers(frame[names], spelling)
+    table = cells.numbers(frame, spelling, names)
     table[np.isin(table, schema.nodata)] = np.nan
     table[:, : len(held) - len(schema.features)] *= scale
     limits = [{schema.lat: 90.0, schema.lon: 360.0}.get(name, 1e30) for name in names]
     for row, column in np.argwhere(np.abs(table) > limits)[:1]:
         what = "an impossible position" if limits[column] <= 360 else "too large to be a measurement"
-        what = "infinite" if np.isinf(table[row, column]) else what
+        what += ": it is infinite" * bool(np.isinf(table[row, column]))
         raise InputError(f"row {frame.index[row]}, column {names[column]!r}: {cell(table[row, column])} is {what}.")
 
     values = np.full((len(frame), len(schema.value_columns)), np.nan, np.float32)
@@ -97,7 +113,7 @@ def parse(frame: pd.DataFrame, schema: Schema, spelling: Spelling, scale: float 
     if time is not None:
         require_filled(index["id"], schema.id)
         require_filled(time, schema.time)
-    return Parsed(pd.DataFrame(roles, frame.index), values, time)
+    return Parsed(pd.DataFrame(roles, frame.index, copy=False), values, time)
 
 
 def require_filled(column: pd.Series, name: object) -> None:
@@ -105,9 +121,9 @@ def require_filled(column: pd.Series, name: object) -> None:
         raise InputError(f"row {row} has no {name!r}.")
 
 
-def _require_values(frame: pd.DataFrame, schema: Schema) -> None:
+def _require_values(present: set[str], schema: Schema) -> None:
     needed = (*schema.value_columns, *((schema.id, schema.time) if schema.time else ()))
-    missing = [name for name in needed if name and name not in frame]
+    missing = [name for name in needed if name and name not in present]
     if not missing:
         return
     for position, band in enumerate(schema.bands):
@@ -156,9 +172,11 @@ def place(out: Values, sample: Rows, step: Rows | None, values: Values, rows: Se
         )
 
 
-def to_samples(frame: pd.DataFrame, schema: Schema, spelling: Spelling, scale: float) -> tuple[Samples, Rows]:
+def to_samples(
+    frame: pd.DataFrame, schema: Schema, spelling: Spelling, scale: float, roles: Collection[str]
+) -> tuple[Samples, Rows]:
     """A whole table's samples, and the position of each one's first row. Its times must be among the schema's."""
-    parsed = parse(frame, schema, spelling, scale)
+    parsed = parse(frame, schema, spelling, scale, roles)
     if parsed.time is None:
         return Samples(parsed.index, parsed.values), np.arange(len(frame))
     code, written = pd.factorize(parsed.time)

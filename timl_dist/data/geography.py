@@ -12,9 +12,16 @@ CELL_DEGREES = 0.5
 Points = NDArray[np.float64]
 
 
+def _lat_lon(index: pd.DataFrame) -> Points:
+    return np.array(
+        [index[role].to_numpy(float) if role in index else np.full(len(index), np.nan) for role in ("lat", "lon")],
+        float,
+    )
+
+
 def points(index: pd.DataFrame) -> Points:
     """(rows, 3): unit vectors, NaN where a row has no position."""
-    lat, lon = np.radians(index.reindex(columns=["lat", "lon"]).to_numpy(float)).T
+    lat, lon = np.radians(_lat_lon(index))
     return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat) + 0 * lon], 1)
 
 
@@ -26,7 +33,7 @@ def degrees(vectors: Points) -> tuple[Points, Points]:
 
 def map_cells(index: pd.DataFrame, size_degrees: float) -> NDArray[np.int64]:
     """Each row's map cell, numbered from south to north and west to east, or -1 where it has no position."""
-    lat, lon = index.reindex(columns=["lat", "lon"]).to_numpy(float).T
+    lat, lon = _lat_lon(index)
     number = (lat + 90) // size_degrees * np.ceil(360 / size_degrees) + (lon + 180) % 360 // size_degrees
     return np.nan_to_num(number, nan=-1).astype(np.int64)
 

@@ -1,6 +1,6 @@
 """Adapts to classes and scores them."""
 
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from timl_dist.data import cells
 from timl_dist.data.frames import Samples
 from timl_dist.data.tensor_file import Arrays, prefixed, under
 from timl_dist.engines.descent import autograd_descent
-from timl_dist.errors import cell, listing, require, suggestion
+from timl_dist.errors import InputError, cell, listing, require, suggestion
 from timl_dist.inference.model import DIVERGED, Model, computing
 from timl_dist.inference.reading import Read
 from timl_dist.inference.saved import Adaptation, Facts, Label
@@ -33,7 +33,7 @@ class Classifier(Model):
         reading = read(["label"], self.spec.metadata.roles)
         usable = reading.samples.index["label"].notna().to_numpy() & reading.has_values
         support = reading.samples.take(usable)
-        written = dict(zip(support.index["label"], reading.written["label"][usable].tolist(), strict=True))
+        written = dict(zip(support.index["label"], pd.Series(reading.written["label"][usable]).tolist(), strict=True))
         written = {name: _as_label(written[name], name) for name in sorted(written)}
         cells.check_case(list(written), reading.headers["label"])
         require(
@@ -119,8 +119,9 @@ class Classifier(Model):
                     self._outputs(under("weights", arrays), Context(arrays["film"], arrays["appended"]), samples)
                 )
             else:
-                facts = samples.index.assign(**({"label": _as_text(label)} | adaptation.facts))
-                outputs.append(self._outputs(self._params.backbone, facts, samples))
+                outputs.append(
+                    self._outputs(self._params.backbone, {"label": _as_text(label)} | adaptation.facts, samples)
+                )
         logits = np.hstack(outputs, dtype=float)
         if self._is_multiway:
             return logits
@@ -145,6 +146,7 @@ def _as_label(value: object, text: str) -> Label:
     return value if isinstance(value, bool | int | float) else text
 
 
+@lru_cache(MAX_CLASSES, typed=True)
 def _as_text(label: Label) -> str:
     return str(cells.text(pd.Series([str(label)])).fillna("")[0])
 
@@ -152,5 +154,6 @@ def _as_text(label: Label) -> str:
 def _find(label: Label, names: list[str], where: str) -> str:
     name = _as_text(label)
     (position,) = cells.positions([name], names)
-    require(position >= 0, f"The class {name!r} is not {where}. {cell(suggestion(name, names), '')}".strip())
+    if position < 0:
+        raise InputError(f"The class {name[:60]!r} is not {where}. {cell(suggestion(name, names), '')}".strip())
     return names[position]

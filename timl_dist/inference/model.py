@@ -129,14 +129,14 @@ class Model(ABC):
         return self.spec.preparation.with_year(x, samples.index["year"].to_numpy()) if self.spec.takes_year else x
 
     @computing()
-    def _outputs(self, weights: Weights, task: Context | pd.DataFrame, samples: Samples) -> Values:
-        """(rows, outputs), in passes of bounded size. `task` is one context for all, or the facts of each sample."""
+    def _outputs(self, weights: Weights, task: Context | Facts, samples: Samples) -> Values:
+        """(rows, outputs), in passes of bounded size. `task` is a context, or facts that replace each sample's own."""
         size = max(16, VALUES_PER_PASS // max(samples.values.shape[1], *self.spec.blueprint.model.hidden))
         outputs = []
         for start in range(0, len(samples), size):
-            rows, context = slice(start, start + size), task
+            part, context = samples.take(slice(start, start + size)), task
             if not isinstance(context, Context):
-                context = self._context(self.spec.metadata.encode(context.iloc[rows]))
-            x = tensor(self._prepare(samples.take(rows)))
+                context = self._context(self.spec.metadata.encode(part.index, context))
+            x = tensor(self._prepare(part))
             outputs.append(self._learner.outputs(weights, context, Batch(x, x[:, 0], x[:, 0], x[:, :0])).numpy())
         return np.concatenate(outputs)

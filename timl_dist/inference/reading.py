@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,7 +15,7 @@ from timl_dist.data.files import Location
 from timl_dist.data.frames import Samples, Values
 from timl_dist.data.images import open_images
 from timl_dist.data.schema import Schema, fold
-from timl_dist.errors import listing, require, suggestion
+from timl_dist.errors import InputError, listing, require, suggestion
 from timl_dist.inference.saved import Facts, Spec
 from timl_dist.tasks.metadata import available_fields, own_facts
 
@@ -26,19 +27,21 @@ Table: TypeAlias = Any
 class Reading:
     samples: Samples
     """Its index holds the samples' facts, and is numbered from 0."""
-    written: pd.DataFrame
+    written: dict[str, Any]
     """Each sample's columns that have a role, under the role's name, with the user's own values and types."""
     headers: dict[str, str]
     """From role to the user's spelling of its column."""
 
-    @property
+    @cached_property
     def has_values(self) -> np.ndarray:
         return np.logical_not(np.isnan(self.samples.values).all(1))
 
     def identified(self, roles: list[str], results: Mapping[str, Any]) -> pd.DataFrame:
         """The results, after the columns that tell the samples apart."""
-        keys = self.written[[role for role in roles if role in self.written]].rename(columns=self.headers)
-        return pd.concat([keys, pd.DataFrame(results)], axis=1)
+        keys = {self.headers[role]: self.written[role] for role in roles if role in self.written}
+        if clashes := keys.keys() & results.keys():
+            raise InputError(f"The column {listing(clashes)} has the name of a result. Import it under another.")
+        return pd.DataFrame({**keys, **results}, copy=False)
 
 
 Read = Callable[[list[str], list[str]], Reading]
@@ -57,19 +60,23 @@ def read_table(
     if isinstance(table, Samples):
         facts = own_facts(table, spec.metadata.roles, schema).reset_index(drop=True)
         facts = facts.astype({role: "str" for role in schema.text_roles if role in facts})
-        return Reading(Samples(facts, table.values), facts.filter(list(roles)), roles)
+        return Reading(
+            Samples(facts, table.values), {role: facts[role].array for role in roles if role in facts}, roles
+        )
     with frames.about(table if isinstance(table, Location) else "the data"):
         table, values = _as_frame(table, wanted, schema, spelling)
-        frame = frames.join(frames.select(table, wanted), schema.joined)
+        frame = frames.join(frames.folded(table, wanted), schema.joined)
         missing = [roles[role] for role in needed if roles[role] not in frame]
         require(not missing, f"there is no column {listing(missing)}.")
-        samples, first_rows = frames.to_samples(frame, schema, spelling, scale)
+        parsed = [role for role in roles if role != "id" or schema.time]  # an id that joins no rows is only passed on
+        samples, first_rows = frames.to_samples(frame, schema, spelling, scale, parsed)
         samples = samples if values is None else Samples(samples.index, values * np.float32(scale))
         spec.preparation.check(samples, schema)
-    spelled = {fold(header): str(header) for header in table.columns}
+    spelled = {fold(header): str(header) for header in table.columns.tolist()}
     present = {role: name for role, name in roles.items() if name in frame}
-    written = pd.DataFrame({role: frame[name].array[first_rows] for role, name in present.items()}, range(len(samples)))
-    facts = own_facts(samples, spec.metadata.roles, schema).reset_index(drop=True)
+    written = {role: frame[name].array.take(first_rows) for role, name in present.items()}
+    facts = own_facts(samples, spec.metadata.roles, schema)
+    facts.index = pd.RangeIndex(len(facts))
     headers = {role: spelled.get(name, name) for role, name in present.items()}
     return Reading(Samples(facts, samples.values), written, headers)
 

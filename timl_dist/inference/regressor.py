@@ -62,7 +62,7 @@ class Regressor(Model):
     def _predict(self, read: Read, positive: Label | None, given: Facts) -> pd.DataFrame:
         self._refuse_class(positive)
         reading = read([*self._year, *["task"] * bool(self.saved.adapted)], ["task", *self.spec.metadata.roles])
-        samples, facts = reading.samples, reading.samples.index.assign(**given)
+        samples = reading.samples
         self._check_years(samples.index)
         outputs, zero_shot = np.empty(len(samples), np.float32), np.ones(len(samples), bool)
         for block in _blocks(self._forecasts(reading)):
@@ -70,7 +70,7 @@ class Regressor(Model):
             outputs[rows], zero_shot[rows] = self._adapted_outputs(block, samples), False
         if zero_shot.any():
             self._require_zero_shot()
-            outputs[zero_shot] = self._outputs(self._params.backbone, facts[zero_shot], samples.take(zero_shot))[:, 0]
+            outputs[zero_shot] = self._outputs(self._params.backbone, given, samples.take(zero_shot))[:, 0]
         require((np.abs(outputs) < MAX_SPREADS).all(), DIVERGED)
         prediction = np.where(reading.has_values, self._scale.restore(outputs, samples.index), np.nan)
         return reading.identified(["id", "task", "year"], {"prediction": prediction})
@@ -82,7 +82,7 @@ class Regressor(Model):
         with backbone.get_submodule(backbone.head_name).register_forward_pre_hook(
             lambda _, given: seen.append(given[0])
         ):
-            self._outputs(self._params.backbone, samples.index, samples)
+            self._outputs(self._params.backbone, {}, samples)
         return np.concatenate(seen)
 
     @property

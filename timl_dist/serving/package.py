@@ -1,6 +1,7 @@
 """Writes a model as an MLflow model: its folder, this package, a signature, an example and requirements."""
 
 import ast
+import logging
 import sys
 import tempfile
 from importlib import metadata
@@ -24,6 +25,7 @@ PARAM_TYPES = {str: "string", int: "long", float: "double"}
 
 
 def write_pyfunc(saved: Saved, path: Path) -> None:
+    logging.getLogger("mlflow.pyfunc").setLevel(logging.WARNING)
     code, libraries = _imported_by(saved.spec)
     pins = [f"{name}=={metadata.version(name).partition('+')[0]}" for name in sorted({*NEEDED.split(), *libraries})]
     with tempfile.TemporaryDirectory(prefix="timl-model-") as scratch:

@@ -49,8 +49,8 @@ class Served:
                 scores = self._score(data, **PARAMS | (params or {}))
         except InputError as error:
             raise Refusal(re.sub(r"--(scale|date.format)", _as_param, str(error))) from None
-        is_whole = scores["prediction"].notna().all() and (self.schema.id is None or scores.iloc[:, 0].notna().all())
-        return scores if is_whole else scores.astype(object).where(scores.notna(), None)  # NaN is not JSON
+        is_null = pd.isna(scores.to_numpy())
+        return scores.astype(object).mask(is_null, None) if is_null.any() else scores  # NaN is not JSON
 
     def _score(self, data: pd.DataFrame, positive: str, steps: int, scale: float, date_format: str) -> pd.DataFrame:
         require(len(data), "The request has no rows, or none of the columns in the model's signature.")

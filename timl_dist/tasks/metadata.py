@@ -4,8 +4,8 @@ Facts are a table with a row for each task. Its columns are named like those of 
 serves as metadata is `feature_<position>`.
 """
 
-from collections.abc import Sequence
-from typing import Literal, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -101,9 +101,19 @@ class Metadata(Record):
     def roles(self) -> list[str]:
         return [role for field in self.fields for role in field.roles]
 
-    def encode(self, facts: pd.DataFrame) -> Values:
-        """(rows, width). A fact that is absent, missing or new gets the encoding for unknown."""
-        return np.hstack([np.empty((len(facts), 0), np.float32), *(field.encode(facts) for field in self.fields)])
+    def encode(self, facts: pd.DataFrame, given: Mapping[str, Any] | None = None) -> Values:
+        """(rows, width). A fact that is absent, missing or new gets the encoding for unknown.
+
+        `given` holds facts for all rows, in place of their own.
+        """
+        encoded, start, given = np.empty((len(facts), self.width), np.float32), 0, given or {}
+        for field in self.fields:
+            if field.kind == "category" and not field.members and isinstance(name := given.get(field.role), str):
+                part = np.arange(field.width) == cells.positions([name], field.categories) % field.width
+            else:
+                part = field.encode(pd.DataFrame([given]) if field.roles[0] in given else facts)
+            encoded[:, start : (start := start + field.width)] = part
+        return encoded
 
     def blur(self, encoded: Values, unknown: float, noise: float, rng: np.random.Generator) -> Values:
         """For training: adds noise to numbers, and hides a share of the fields, so that unknown is trained too."""

@@ -28,8 +28,7 @@ MAX_PARAM_CHARACTERS = 6000
 
 def connect() -> MlflowClient:
     """To `MLFLOW_TRACKING_URI`, or else to the SQLite store in the working folder."""
-    for chatty in ("mlflow.store", "mlflow.pyfunc", "mlflow.models"):
-        logging.getLogger(chatty).setLevel(logging.WARNING)
+    logging.getLogger("mlflow.store").setLevel(logging.WARNING)
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")  # its own seven take four minutes to say anything
     if mlflow.is_tracking_uri_set():
         return MlflowClient()

@@ -18,7 +18,7 @@ demo: setup
 test: setup
 	infra/install-learn2learn.sh $(BIN)/python
 	-infra/install-services.sh .venv/services
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: setup
 	$(BIN)/ruff check .

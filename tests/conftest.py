@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -12,8 +13,24 @@ from tests.running import needed, trained
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+gc.set_threshold(100_000)
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  Beside other tests, Ray's workers would starve.
 
 DATA = Path(os.environ.get("TIML_DATA", Path(__file__).parents[2] / "shared/data")).resolve()
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files start first, so that the processes end together."""
+    longest = [
+        "test_docs",
+        "test_two_nodes",
+        "test_runs",
+        "test_manual",
+        "test_engines",
+        "test_experiment",
+        "test_chaos",
+    ]
+    items.sort(key=lambda item: [*longest, item.path.stem].index(item.path.stem))
 
 
 @pytest.fixture(autouse=True)

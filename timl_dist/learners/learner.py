@@ -97,11 +97,15 @@ class Learner(nn.Module, ABC):
         if self.encoder is None:
             return Context(episode.metadata[:, :0], appended)
         given = episode.support[:3] if self.config.film == "support" else episode.metadata
-        return Context(functional_call(self.encoder, params.encoder, (given, episode.keep)), appended)
+        return Context(
+            functional_call(self.encoder, params.encoder, (given, episode.keep), tie_weights=False), appended
+        )
 
     def run_backbone(self, weights: Weights, context: Context, batch: Batch) -> Tensor:
         x = torch.cat([batch.x, context.appended.expand(len(batch.x), -1)], -1) if self.appended else batch.x
-        return functional_call(self.backbone, weights, (x, context.film, batch.keep))
+        return functional_call(
+            self.backbone, weights, (x, context.film, batch.keep), tie_weights=bool(self.blueprint.source)
+        )
 
     @abstractmethod
     def adapt(self, weights: Weights, context: Context, support: Batch, descend: Descend) -> Weights:

@@ -28,6 +28,7 @@ lint: setup
 
 bench: setup
 	infra/install-learn2learn.sh $(BIN)/python
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/scaling.py
 

@@ -8,4 +8,4 @@ augment:
   {shift: 0, warp: 0, gain: 0, offset: 0, date_offset: 0, row_shift: 0, row_gain: 0, noise: 0, borrowed_gaps: 0}
 forget: {enabled: false}
 validation: {share: 0}
-train: {steps: 200, episodes_per_step: 32, lr: 0.001}
+train: {steps: 200, episodes_per_step: 32, shards: 2, lr: 0.001}

@@ -30,5 +30,12 @@ def write_random_store(store: str | Path) -> None:
         timl.import_table(source, store, columns)
 
 
+def write_random_images(store: str | Path) -> None:
+    """As in Omniglot, 28 x 28 and 20 of each class. With 49 alphabets, a task's metadata has 50 entries."""
+    alphabet, character, _ = np.indices((49, 10, 20)).reshape(3, -1)
+    x = np.random.default_rng(0).random((len(alphabet), 1, 28, 28), np.float32)
+    timl.import_arrays(timl.Arrays(x, character, {"alphabet": alphabet.astype(str)}), store)
+
+
 if __name__ == "__main__":
     write_random_store(sys.argv[1])

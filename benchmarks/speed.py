@@ -1,33 +1,101 @@
-"""Times `timl train` on crop.yaml beside a learn2learn loop, on one core: python benchmarks/speed.py [PEER ...]
+"""Times `timl train` beside its peers, on one core: python benchmarks/speed.py [PEER ...]
 
-Where the script that TIML_PEERS names exists, its peers are timed too. learn2learn is always among them.
+The peers are those of the script that TIML_PEERS names, all four unless some are listed. Without that script, the only
+peer is the learn2learn loop in this folder.
 """
 
 import os
+import shutil
 import sys
 import tempfile
+import timeit
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from random_store import write_random_store
+import numpy as np
+import torch
+from random_store import write_random_images, write_random_store
 from timing import CROP, HERE, TIML, last_line, ms_per_episode
+from torch.utils.flop_counter import FlopCounterMode
+
+from timl_dist.models.products import product
+from timl_dist.tasks.sampler import Shard
+from timl_dist.training.config import parse_assignments, read_settings
+from timl_dist.training.run import Run
+from timl_dist.training.worker import Worker
 
 PEERS = Path(os.environ.get("TIML_PEERS", HERE.parents[1] / "shared/bench/peers.py")).resolve()
+ALL_PEERS = ("learn2learn", "torch.func", "torch.compile", "jax")
+OMNIGLOT = HERE / "omniglot.yaml"
+COMPILED, MIXED = "train.compile=true", "train.precision=mixed"
+MLP = ("model.backbone=mlp", "model.hidden=[128, 128]", "train.steps=500", COMPILED)
+OWN = ("model.factory=omniglot_module:make", "model.modulate=['2', '3']", "train.steps=40")
 
 
-def main(*more_peers: str) -> None:
+class Workload(NamedTuple):
+    network: str
+    store: str
+    config: Path
+    assignments: tuple[str, ...]
+
+
+WORKLOADS = {
+    "crop LSTM, mixed": Workload("crop", "series", CROP, ("train.steps=100", COMPILED, MIXED)),
+    "crop LSTM, float32": Workload("crop", "series", CROP, ("train.steps=60", COMPILED)),
+    "MLP, float32": Workload("mlp", "series", CROP, MLP),
+    "Omniglot CNN, float32": Workload("omniglot", "images", OMNIGLOT, ("train.steps=60", COMPILED)),
+    "Omniglot as a user's module": Workload("omniglot", "images", OMNIGLOT, OWN),
+}
+
+
+def time_peers(network: str, names: tuple[str, ...]) -> dict[str, float]:
+    """Milliseconds an episode. Of two learn2learn loops, the faster counts."""
+    found = last_line(".", sys.executable, PEERS, network, *names) if PEERS.exists() and network != "mlp" else {}
+    own = last_line(".", sys.executable, HERE / "learn2learn_loop.py", network)
+    return found | {"learn2learn": min(own, found.get("learn2learn", own))}
+
+
+def peak_gflops(dtype: torch.dtype) -> float:
+    a = torch.randn(1024, 1024).to(dtype)
+    return 2 * 1024**3 / min(timeit.repeat(lambda: product(a, a), number=1, repeat=20)) / 1e9
+
+
+def mflop_per_episode(workload: Workload) -> float:
+    """In products, as the built-in network of this shape takes them."""
+    settings: dict[str, Any] = read_settings(workload.config) | parse_assignments(workload.assignments)
+    settings |= {"train.compile": False, "train.block": 1, "model.factory": None, "model.modulate": []}
+    plan = Run(workload.store, "unused", settings).plan
+    with FlopCounterMode(display=False) as counter:
+        Worker(plan).run(plan.initial, [Shard(0, 0, np.zeros(1, np.intp))])
+    return counter.get_total_flops() / 1e6
+
+
+def main(*names: str) -> None:
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    with tempfile.TemporaryDirectory() as folder:
-        write_random_store(Path(folder, "random.zarr"))
-        run = last_line(folder, TIML, "train", "random.zarr", "--out", "run", "--config", CROP, "--json")
-        peers = {"learn2learn": last_line(folder, sys.executable, HERE / "learn2learn_loop.py")}
-        if PEERS.exists():
-            for name, ms in last_line(folder, sys.executable, PEERS, "crop", "learn2learn", *more_peers).items():
-                peers[name] = min(ms, peers.get(name, ms))
-    ours = ms_per_episode(run)
-    print(f"{'timl train':14}{ours:6.2f} ms an episode, after {run['startup_seconds']:.0f} s of start-up")
-    for name, ms in peers.items():
-        print(f"{name:14}{ms:6.2f} ms an episode: timl is {ms / ours:.2f} times as fast")
+    torch.set_num_threads(1)
+    write_random_store("series")
+    write_random_images("images")
+    shutil.copy(HERE / "omniglot_module.py", ".")
+    peak = {"float32": peak_gflops(torch.float32), "mixed": peak_gflops(torch.bfloat16)}
+    print(f"A large product runs at {peak['float32']:.0f} GFLOP/s in float32, and {peak['mixed']:.0f} in bfloat16.")
+    peers: dict[str, dict[str, float]] = {}
+    for number, (name, workload) in enumerate(WORKLOADS.items()):
+        words = [workload.store, "--config", workload.config, *(f"--set={one}" for one in workload.assignments)]
+        run = last_line(".", TIML, "train", *words, "--out", f"run{number}", "--json")
+        if workload.network not in peers:
+            peers[workload.network] = time_peers(workload.network, names or ALL_PEERS)
+            print(f"Peers on {workload.network}, in float32, ms an episode: {peers[workload.network]}")
+        ms, others = ms_per_episode(run), peers[workload.network]
+        share = mflop_per_episode(workload) / ms / peak["mixed" if MIXED in workload.assignments else "float32"]
+        print(
+            f"{name:28}{ms:6.2f} ms{min(others.values()) / ms:6.2f}x the fastest peer"
+            f"{others['learn2learn'] / ms:6.2f}x learn2learn{share:5.0%} of the peak"
+            f"{run['startup_seconds']:5.0f} s to start",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        main(*sys.argv[1:])

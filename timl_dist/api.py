@@ -48,7 +48,8 @@ def train(
     given = (read_settings(config) if config else {}) | flatten(settings or {})
     run = Run(store, out, given if seed is None else given | {"train.seed": seed})
     notify = on_event or (lambda _: None)
-    with run.opened(), _pool(run, workers, address, notify) as pool:
+    starting = _pool(run, workers, address, notify)
+    with run.opened(), starting as pool:
         run.begin()
         with recording(run, tags or {}, notify) as recorder:
             run.train(pool, recorder)
@@ -71,12 +72,12 @@ def _pool(run: Run, workers: int, address: str | None, notify: OnEvent) -> Abstr
     return ray_pool(workers, run.config, address, notify)
 
 
-def load(model: Location, trust_code: bool = False) -> Model:
+def load(model: Location, trust_code: bool = False, device: str = "cpu") -> Model:
     """Opens a run folder, a model folder, or an MLflow URI such as `runs:/<id>/model`.
 
     A model that was made by a user's factory holds that code, and loading runs it. `trust_code` allows that.
     """
-    return open_model(fetch(model), trust_code)
+    return open_model(fetch(model), trust_code, device)
 
 
 def register(model: Model | Location, name: str) -> str:

@@ -97,6 +97,28 @@ def test_the_compiled_path_gives_the_oracles_gradient():
     assert torch.equal(first[0], again[0])
 
 
+@pytest.mark.parametrize("inner_steps", [1, 3])
+@pytest.mark.parametrize("backbone", ["mlp", "lstm"])
+def test_mixed_precision_is_within_2_percent_of_the_oracle(backbone, inner_steps):
+    learner, flat, block = problem(backbone, dtype=torch.float32, width=64, episodes=8, inner_steps=inner_steps)
+    mixed, oracle = build_engine("batched", learner, precision="mixed"), build_engine("learn2learn", learner)
+    assert 1e-4 < relative_error(mixed.meta_gradient(flat, block)[0], oracle.meta_gradient(flat, block)[0]) < 0.02
+    torch.testing.assert_close(mixed.outputs(flat, block, 1), oracle.outputs(flat, block, 1), rtol=1e-4, atol=1e-4)
+
+
+def test_the_compiled_convolutions_give_the_oracles_gradient():
+    torch.manual_seed(0)
+    inputs, model = Inputs((2, 7, 6), 0, "image"), ModelConfig("conv4", (8, 8))
+    learner = build_learner(Blueprint("multiclass", inputs, 0, model, LearnerConfig(), 3))
+    support, query = (
+        Batch(torch.randn(2, 3, 84), torch.eye(3).repeat(2, 1, 1), torch.full((2, 3), 1 / 3), torch.empty(2, 3, 0))
+        for _ in range(2)
+    )
+    given = learner.initial(), Episode(torch.empty(2, 1, 0), torch.empty(2, 1, 0), support, query)
+    compiled, oracle = build_engine("batched", learner, compile=True), build_engine("learn2learn", learner)
+    assert relative_error(compiled.meta_gradient(*given)[0], oracle.meta_gradient(*given)[0]) < 1e-4
+
+
 def test_film_starts_at_the_identity():
     learner, _, block = problem("mlp")
     plain = problem("mlp", film="none")[0]

@@ -13,6 +13,7 @@ from sklearn.metrics import roc_auc_score
 import timl_dist as timl
 from tests import tables
 from tests.running import command, trained
+from timl_dist.data.files import write_csv
 from timl_dist.engines.engine import build_engine
 from timl_dist.tasks.blocks import without_dropout
 
@@ -183,3 +184,24 @@ def test_a_long_table_gives_a_row_for_each_sample_and_must_have_the_models_dates
     assert_same(scores.sort_values("field"), model.predict(tables.long_form(FIELDS[:50])))
     with pytest.raises(timl.InputError, match="not among the model's 8 dates"):
         model.predict(fields.assign(date=pd.to_datetime(fields["date"]) + pd.Timedelta(days=32)))
+
+
+def test_a_file_scored_in_parts_gives_the_same_rows_and_a_late_mistake_leaves_no_file(classifier, monkeypatch):
+    monkeypatch.setattr("timl_dist.data.csv_file.PARTITION_BYTES", 4000)
+    table = tables.crops(40)
+    table.to_csv("fields.csv", index=False)
+    parts = list(classifier.predict_in_parts("fields.csv", positive="rice"))
+    assert len(parts) > 2
+    write_csv("scores.csv", parts)
+    pd.testing.assert_frame_equal(pd.read_csv("scores.csv"), classifier.predict(table, positive="rice"), atol=1e-6)
+    table.loc[150, "evi_t1"] = 1e6
+    table.to_csv("fields.csv", index=False)
+    with pytest.raises(timl.InputError, match=r"fields\.csv: row 152"):
+        write_csv("late.csv", classifier.predict_in_parts("fields.csv", positive="rice"))
+    assert not list(Path().glob("*late.csv"))
+
+
+def test_a_gpu_that_is_not_there_is_named(crop_run, monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    with pytest.raises(timl.InputError, match="finds no GPU"):
+        timl.load(crop_run, device="cuda")

@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
+import torch
+import torch.nn.functional as F
 
 import timl_dist as timl
 from tests.running import trained
+from timl_dist.models.patches import patches
 
 
 @pytest.mark.parametrize(("backbone", "steps"), [("yield-lstm", 100), ("yield-cnn", 25)])
@@ -17,3 +20,13 @@ def test_the_yield_networks_learn_from_histograms(backbone, steps):
     trained(timl.import_arrays(data, "store"), "run", settings)
     forecast = timl.load("run").predict(data)["prediction"]
     assert np.std(forecast - data.y) < 0.6 * np.std(data.y)
+
+
+@pytest.mark.parametrize("size", [(7, 6), (4, 5), (1, 1)])
+def test_a_product_with_the_patches_is_torchs_convolution_with_right_derivatives(size):
+    torch.manual_seed(0)
+    images, weight = torch.randn(2, *size, 2).double().requires_grad_(), torch.randn(3, 3, 2, 4).double()
+    expected = F.conv2d(images.movedim(-1, 1), weight.permute(3, 2, 0, 1), None, 2, 1).movedim(1, -1)
+    torch.testing.assert_close(patches(images) @ weight.flatten(0, 2), expected)
+    assert torch.autograd.gradcheck(patches, images)
+    assert torch.autograd.gradgradcheck(patches, images)

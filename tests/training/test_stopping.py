@@ -34,7 +34,7 @@ def test_a_signal_at_any_moment_checkpoints(crop_store, whole, monkeypatch, numb
         return original(*args)
 
     monkeypatch.setattr(owner, method, signalled)
-    events = []
+    events, handler = [], signal.getsignal(signal.SIGTERM)
     with pytest.raises(error):
         trained(crop_store, "run", SETTINGS, on_event=events.append)
     assert saved_step("run") == step
@@ -42,7 +42,7 @@ def test_a_signal_at_any_moment_checkpoints(crop_store, whole, monkeypatch, numb
     assert result.weights_sha256 == whole[0].weights_sha256
     assert Path("run/ledger.csv").read_text() == Path(whole[0].out, "ledger.csv").read_text()
     assert [e for e in events if isinstance(e, Validated)] == [e for e in whole[1] if isinstance(e, Validated)]
-    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    assert signal.getsignal(signal.SIGTERM) == handler
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_good(crop_store, whole):

@@ -1,6 +1,6 @@
 """`timl adapt` and `timl predict`."""
 
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -19,6 +19,7 @@ from timl_dist.cli.options import (
 from timl_dist.errors import require
 
 Scale = Annotated[float, Option(help="Multiplies the series, such as 0.0001 for values x 10,000.")]
+Device = Annotated[Literal["cpu", "cuda"], Option(help="Where to compute.")]
 Metadata = Annotated[
     list[str] | None, Option(metavar="COLUMN=VALUE", help="Metadata to use in place of the table's. Repeatable.")
 ]
@@ -34,6 +35,7 @@ def adapt(
     register: Register = None,
     scale: Scale = 1.0,
     trust_code: TrustCode = False,
+    device: Device = "cpu",
     encoding: Encoding = "utf-8",
     decimal: Decimal = None,
     date_format: DateFormat = None,
@@ -45,7 +47,7 @@ def adapt(
 
     api.check_name(register)
     written = spelling(encoding, decimal, date_format)
-    adapted = load(model, trust_code).adapt(
+    adapted = load(model, trust_code, device).adapt(
         labels, positive=positive, metadata=_by_name(metadata), steps=steps, scale=scale, spelling=written
     )
     adapted.save(out, overwrite)
@@ -63,6 +65,7 @@ def predict(
     metadata: Metadata = None,
     scale: Scale = 1.0,
     trust_code: TrustCode = False,
+    device: Device = "cpu",
     encoding: Encoding = "utf-8",
     decimal: Decimal = None,
     date_format: DateFormat = None,
@@ -74,11 +77,18 @@ def predict(
 
     require(as_path(out).resolve() != as_path(table).resolve(), f"--out would replace the input, {table}.")
     written = spelling(encoding, decimal, date_format)
-    scores = load(model, trust_code).predict(
+    counts = {"samples": 0, "without_values": 0}
+
+    def counted(scores: Any) -> Any:
+        counts["samples"] += len(scores)
+        counts["without_values"] += int(scores["prediction"].isna().sum())
+        return scores
+
+    parts = load(model, trust_code, device).predict_in_parts(
         table, positive=positive, metadata=_by_name(metadata), scale=scale, spelling=written
     )
-    write_csv(out, scores)
-    show({"out": out, "samples": len(scores), "without_values": int(scores["prediction"].isna().sum())}, json)
+    write_csv(out, map(counted, parts))
+    show({"out": out, **counts}, json)
 
 
 def _by_name(assignments: list[str] | None) -> dict[str, str]:

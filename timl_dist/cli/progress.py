@@ -76,7 +76,7 @@ class ProgressDisplay:
             if event.step:
                 say(f"Resuming after step {event.step:,}.")
         if plan.config.train.compile:
-            say("Compiling, which takes a minute or more the first time.")
+            say("Compiling, which takes about half a minute the first time.")
         elif gains_from_compiling(plan.config) and not has_compiler():
             say("There is no C++ compiler, so this run is several times slower than it could be.")
 

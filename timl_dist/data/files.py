@@ -4,7 +4,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePath
 
@@ -60,12 +60,17 @@ def write_bytes(target: Location, content: bytes) -> None:
     with reaching(target, "written"):
         if target.protocol in OBJECT_STORES:
             target.fs.pipe_file(target.path, content)
-            return
-        with staged(target) as draft, draft.open("wb") as file:
-            file.write(content)
-            if isinstance(draft, Path):
-                file.flush()
-                os.fsync(file.fileno())
+        else:
+            _write_parts(target, [content])
+
+
+def _write_parts(target: UPath, parts: Iterable[bytes]) -> None:
+    with staged(target) as draft, draft.open("wb") as file:
+        for part in parts:
+            file.write(part)
+        if isinstance(draft, Path):
+            file.flush()
+            os.fsync(file.fileno())
 
 
 @contextmanager
@@ -117,17 +122,23 @@ def _remove(path: UPath) -> None:
         path.fs.rm(path.path, recursive=True)
 
 
-def write_csv(target: Location, frame: pd.DataFrame) -> None:
-    """Writes a table in which text that a spreadsheet would run as a formula starts with an apostrophe."""
+def write_csv(target: Location, table: pd.DataFrame | Iterable[pd.DataFrame]) -> None:
+    """Writes a table, or its parts. Text that a spreadsheet would run as a formula starts with an apostrophe."""
     require(not as_path(target).is_dir(), f"{target} is a folder. Name a file to write.")
-    frame = frame.rename(columns=_inert)
+    parts = enumerate([table] if isinstance(table, pd.DataFrame) else table)
+    _write_parts(as_path(target), (_inert(part).to_csv(index=False, header=not n).encode() for n, part in parts))
+
+
+def _inert(frame: pd.DataFrame) -> pd.DataFrame:
+    def inert(value: object) -> object:
+        return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else value
+
+    frame = frame.rename(columns=inert)
     for name in frame.select_dtypes(exclude="number"):
-        frame[name] = frame[name].map(_inert)
-    write_bytes(target, frame.to_csv(index=False).encode())
-
-
-def _inert(value: object) -> object:
-    return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else value
+        suspect = frame[name].astype("str").str.match(r"[=@\t\r+-]")
+        if suspect.any():
+            frame[name] = frame[name].map(inert)
+    return frame
 
 
 def holds(folder: UPath, name: str) -> bool:

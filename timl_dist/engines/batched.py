@@ -13,12 +13,13 @@ from timl_dist.engines.descent import functional_descent
 from timl_dist.learners.episode import Batch, Episode
 from timl_dist.learners.learner import Learner
 from timl_dist.models.compiler import compiled
+from timl_dist.models.precision import Precision, computing_in
 
 
 class BatchedEngine:
-    def __init__(self, learner: Learner, compile: bool) -> None:
+    def __init__(self, learner: Learner, compile: bool, precision: Precision = "float32") -> None:
         self.learner = learner
-        self._differentiate = _compiled_for(learner) if compile else partial(_gradient, learner)
+        self._differentiate = _compiled_for(learner, precision) if compile else partial(_gradient, learner, precision)
 
     def meta_gradient(self, flat: Tensor, block: Episode) -> tuple[Tensor, Tensor, Tensor]:
         rate, given = flat.new_tensor(self.learner.config.inner_lr), (*block[:2], *block.support, *block.query)
@@ -33,22 +34,23 @@ class BatchedEngine:
 _compiled: dict[str, Callable[..., Any]] = {}
 
 
-def _compiled_for(learner: Learner) -> Callable[..., Any]:
+def _compiled_for(learner: Learner, precision: Precision) -> Callable[..., Any]:
     """Rates and dropout masks are inputs, so runs that differ only in those share their compiled code."""
     blueprint = learner.blueprint
     model = replace(blueprint.model, dropout=0, encoder_dropout=0)
     key = repr(replace(blueprint, model=model, learner=replace(blueprint.learner, inner_lr=0, adapt_steps=0)))
-    return _compiled.setdefault(key, compiled(partial(_gradient, learner)))
+    return _compiled.setdefault(precision + key, compiled(partial(_gradient, learner, precision)))
 
 
-def _gradient(learner: Learner, flat: Tensor, rate: Tensor, *given: Tensor) -> tuple[Tensor, ...]:
+def _gradient(learner: Learner, precision: Precision, flat: Tensor, rate: Tensor, *given: Tensor) -> tuple[Tensor, ...]:
     block = Episode(given[0], given[1], Batch(*given[2:6]), Batch(*given[6:]))
 
     def total_loss(flat: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         losses, outputs = _run(learner, flat, rate, block, learner.config.inner_steps)
         return losses.sum(), (losses, outputs)
 
-    gradient, (losses, outputs) = grad(total_loss, has_aux=True)(flat)
+    with computing_in(precision):
+        gradient, (losses, outputs) = grad(total_loss, has_aux=True)(flat)
     return gradient, losses, outputs
 
 

@@ -12,6 +12,7 @@ from timl_dist.engines.learn2learn import learn2learn_descent
 from timl_dist.engines.serial import SerialEngine
 from timl_dist.learners.episode import Batch, Episode
 from timl_dist.learners.learner import Learner
+from timl_dist.models.precision import Precision
 
 EngineName = Literal["batched", "serial", "learn2learn"]
 
@@ -27,10 +28,10 @@ class Engine(Protocol):
         """The outputs on each episode's query after `steps` inner steps: (episodes, rows, outputs)."""
 
 
-def build_engine(name: EngineName, learner: Learner, compile: bool = False) -> Engine:
+def build_engine(name: EngineName, learner: Learner, compile: bool = False, precision: Precision = "float32") -> Engine:
     match name:
         case "batched":
-            return BatchedEngine(learner, compile)
+            return BatchedEngine(learner, compile, precision)
         case "serial":
             return SerialEngine(learner, autograd_descent)
         case "learn2learn":

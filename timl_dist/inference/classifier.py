@@ -18,7 +18,7 @@ from timl_dist.inference.reading import Read
 from timl_dist.inference.saved import Adaptation, Facts, Label
 from timl_dist.learners.episode import Batch
 from timl_dist.learners.learner import Context
-from timl_dist.tasks.blocks import one_hot, tensor
+from timl_dist.tasks.blocks import one_hot
 from timl_dist.tasks.metadata import summarise
 
 MAX_CLASSES = 1000
@@ -78,9 +78,12 @@ class Classifier(Model):
         learner, way = self._learner, max(2, len(names))
         y = pd.Index(names).get_indexer(support.index["label"]) % way
         weight = 1 / (way * np.bincount(y)[y])  # balanced, as in training
-        x, weights = tensor(self._prepare(support)), self._params.backbone
+        x, weights = self._tensor(self._prepare(support)), self._params.backbone
         batch = Batch(
-            x, tensor(one_hot(y, way) if self._is_multiway else one_hot(1 - y, 1)), tensor(weight).float(), x[:, :0]
+            x,
+            self._tensor(one_hot(y, way) if self._is_multiway else one_hot(1 - y, 1)),
+            self._tensor(weight).float(),
+            x[:, :0],
         )
         if self.spec.tasks.pooled:
             weights = weights | {name: torch.zeros_like(value) for name, value in learner.head(weights).items()}
@@ -95,8 +98,8 @@ class Classifier(Model):
         adapted = learner.adapt(
             weights, context, batch, partial(autograd_descent, learner.config, self._steps(adaptation))
         )
-        arrays = prefixed("weights", {key: value.numpy() for key, value in adapted.items()})
-        return arrays | {"film": context.film.numpy(), "appended": context.appended.numpy()}
+        arrays = prefixed("weights", {key: value.numpy(force=True) for key, value in adapted.items()})
+        return arrays | {"film": context.film.numpy(force=True), "appended": context.appended.numpy(force=True)}
 
     def _predict(self, read: Read, positive: Label | None, given: Facts) -> pd.DataFrame:
         adaptation = self.saved.adaptation
@@ -114,7 +117,7 @@ class Classifier(Model):
         """A column for each class, then one for the rest if there is one."""
         outputs = []
         for number, label in enumerate(adaptation.classes[: 1 if self._is_multiway else None]):
-            if arrays := {key: tensor(value) for key, value in under(str(number), self.saved.adapted).items()}:
+            if arrays := {key: self._tensor(value) for key, value in under(str(number), self.saved.adapted).items()}:
                 outputs.append(
                     self._outputs(under("weights", arrays), Context(arrays["film"], arrays["appended"]), samples)
                 )

@@ -11,13 +11,14 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 
 from timl_dist.data.csv_file import Spelling
 from timl_dist.data.files import Location, staged
 from timl_dist.data.frames import Samples, Values
 from timl_dist.data.tensor_file import Arrays
 from timl_dist.errors import require
-from timl_dist.inference.reading import Read, Table, is_empty, read_facts, read_table
+from timl_dist.inference.reading import Read, Table, is_empty, read_facts, read_table, split_table
 from timl_dist.inference.saved import MODEL_FILE, Adaptation, Facts, Label, Saved, check_destination
 from timl_dist.learners.build import build_learner
 from timl_dist.learners.config import MAX_ADAPT_STEPS
@@ -41,10 +42,10 @@ def computing() -> Iterator[None]:
 class Model(ABC):
     """A meta-trained model, adapted or not. No method changes it, and threads can share it."""
 
-    def __init__(self, saved: Saved, learner: Learner | None = None) -> None:
-        self.saved, self.spec = saved, saved.spec
-        self._learner = learner or build_learner(saved.spec.blueprint, frozen=saved.weights)
-        self._flat = torch.cat([tensor(saved.weights[name]).flatten() for name in self._learner.shapes])
+    def __init__(self, saved: Saved, learner: Learner | None = None, device: str = "cpu") -> None:
+        self.saved, self.spec, self.device = saved, saved.spec, device
+        self._learner = learner or build_learner(saved.spec.blueprint, frozen=saved.weights).to(device)
+        self._flat = torch.cat([self._tensor(saved.weights[name]).flatten() for name in self._learner.shapes])
         self._params = self._learner.unflatten(self._flat)
 
     def adapt(
@@ -67,7 +68,7 @@ class Model(ABC):
         read = None if is_empty(labelled) else partial(read_table, labelled, self.spec, scale, spelling)
         require(0 <= (steps or 0) <= MAX_ADAPT_STEPS, f"The steps must be from 0 to {MAX_ADAPT_STEPS:,}.")
         adaptation, arrays = self._adapt(read, positive, Adaptation(facts=read_facts(metadata, self.spec), steps=steps))
-        return type(self)(replace(self.saved, adaptation=adaptation, adapted=arrays), self._learner)
+        return type(self)(replace(self.saved, adaptation=adaptation, adapted=arrays), self._learner, self.device)
 
     def predict(
         self,
@@ -85,6 +86,11 @@ class Model(ABC):
         require(not (metadata and self.saved.adapted), "`adapt` fixed this model's metadata, so give it there.")
         read = partial(read_table, table, self.spec, scale, spelling)
         return self._predict(read, positive, self.saved.adaptation.facts | read_facts(metadata, self.spec))
+
+    def predict_in_parts(self, table: Table, **options: Any) -> Iterator[pd.DataFrame]:
+        """What `predict` gives, a part at a time, so that a wide CSV file of any length takes the same memory."""
+        for part in split_table(table, self.spec, options.get("spelling")):
+            yield self.predict(part, **options)
 
     @abstractmethod
     def _adapt(self, read: Read | None, positive: Label | None, asked: Adaptation) -> tuple[Adaptation, Arrays]: ...
@@ -110,7 +116,10 @@ class Model(ABC):
     @computing()
     def film(self, facts: pd.DataFrame) -> Values:
         """(tasks, 2 * modulated units): each layer's scales less 1, then its shifts."""
-        return self._context(self.spec.metadata.encode(facts)).film.numpy()
+        return self._context(self.spec.metadata.encode(facts)).film.numpy(force=True)
+
+    def _tensor(self, array: NDArray[np.generic]) -> torch.Tensor:
+        return tensor(array).to(self.device)
 
     def _steps(self, adaptation: Adaptation) -> int:
         return self._learner.config.adapt_steps if adaptation.steps is None else adaptation.steps
@@ -121,7 +130,7 @@ class Model(ABC):
         )
 
     def _context(self, metadata: Values, support: Batch | None = None) -> Context:
-        given, support = tensor(metadata), support or Batch(*torch.empty(4, 0))
+        given, support = self._tensor(metadata), support or Batch(*torch.empty(4, 0))
         return self._learner.modulate(self._params, Episode(given, given[:, :0], support, support))
 
     def _prepare(self, samples: Samples) -> Values:
@@ -137,6 +146,8 @@ class Model(ABC):
             part, context = samples.take(slice(start, start + size)), task
             if not isinstance(context, Context):
                 context = self._context(self.spec.metadata.encode(part.index, context))
-            x = tensor(self._prepare(part))
-            outputs.append(self._learner.outputs(weights, context, Batch(x, x[:, 0], x[:, 0], x[:, :0])).numpy())
+            x = self._tensor(self._prepare(part))
+            outputs.append(
+                self._learner.outputs(weights, context, Batch(x, x[:, 0], x[:, 0], x[:, :0])).numpy(force=True)
+            )
         return np.concatenate(outputs)

@@ -1,9 +1,9 @@
 """Reads what a user hands to a model: a table, and metadata."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -48,6 +48,24 @@ Read = Callable[[list[str], list[str]], Reading]
 """Reads a table with the roles that it must have, and those that it may."""
 
 
+class FilePart(NamedTuple):
+    path: Location
+    rows: pd.DataFrame
+
+
+def split_table(table: Table, spec: Spec, spelling: Spelling | None) -> Iterator[Table]:
+    """The parts of a wide CSV file. Any other table stays whole, since a sample's rows may lie anywhere in it."""
+    schema, has_rows = spec.table, False
+    if schema.time or schema.shape or not isinstance(table, Location):
+        yield table
+        return
+    wanted = [*schema.columns, *(schema.joined.keys if schema.joined else ())]
+    for rows in CsvFile(table, wanted, spelling or Spelling()).partitions(wanted):
+        has_rows = True
+        yield FilePart(table, _without_blank_rows(rows, schema))
+    require(has_rows, f"{table} has a header but no rows.")
+
+
 def read_table(
     table: Table, spec: Spec, scale: float, spelling: Spelling | None, needed: list[str], optional: list[str]
 ) -> Reading:
@@ -63,7 +81,10 @@ def read_table(
         return Reading(
             Samples(facts, table.values), {role: facts[role].array for role in roles if role in facts}, roles
         )
-    with frames.about(table if isinstance(table, Location) else "the data"):
+    source, table = (
+        table if isinstance(table, FilePart) else (table if isinstance(table, Location) else "the data", table)
+    )
+    with frames.about(source):
         table, values = _as_frame(table, wanted, schema, spelling)
         frame = frames.join(frames.folded(table, wanted), schema.joined)
         missing = [roles[role] for role in needed if roles[role] not in frame]
@@ -101,9 +122,12 @@ def _as_frame(
     if isinstance(table, pd.DataFrame):
         return table, None
     require(isinstance(table, Location), "this model takes a DataFrame or a CSV file.")
-    frame = CsvFile(table, wanted, spelling).read(wanted)
+    return _without_blank_rows(CsvFile(table, wanted, spelling).read(wanted), schema), None
+
+
+def _without_blank_rows(frame: pd.DataFrame, schema: Schema) -> pd.DataFrame:
     has_only_values = set(map(fold, frame.columns)) <= set(schema.value_columns)  # then an empty row is still a sample
-    return frame if has_only_values else frame.dropna(how="all"), None
+    return frame if has_only_values else frame.dropna(how="all")
 
 
 def is_empty(table: Table | None) -> bool:

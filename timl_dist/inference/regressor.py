@@ -16,6 +16,7 @@ from timl_dist.errors import InputError, cell, require
 from timl_dist.inference.model import DIVERGED, Model, computing
 from timl_dist.inference.reading import Read, Reading
 from timl_dist.inference.saved import Adaptation, Facts, Label
+from timl_dist.learners.episode import moved
 from timl_dist.tasks.blocks import pad, without_dropout
 from timl_dist.tasks.history import History
 from timl_dist.tasks.task_set import Pick, rows_by_key
@@ -80,7 +81,7 @@ class Regressor(Model):
         """What the head is given, with no adaptation: (samples, width)."""
         backbone, seen = self._learner.backbone, []
         with backbone.get_submodule(backbone.head_name).register_forward_pre_hook(
-            lambda _, given: seen.append(given[0])
+            lambda _, given: seen.append(given[0].cpu())
         ):
             self._outputs(self._params.backbone, {}, samples)
         return np.concatenate(seen)
@@ -138,8 +139,8 @@ class Regressor(Model):
             (self.saved.adapted["x"][support.rows], support.y, support.weight),
             (x, query.y, query.weight),
         )
-        outputs = self._engine.outputs(self._flat, episodes, self._steps(self.saved.adaptation))
-        return outputs.numpy()[query.weight > 0, 0]
+        outputs = self._engine.outputs(self._flat, moved(episodes, self.device), self._steps(self.saved.adaptation))
+        return outputs.numpy(force=True)[query.weight > 0, 0]
 
 
 def _blocks(forecasts: list[Forecast]) -> Iterator[list[Forecast]]:

@@ -2,8 +2,11 @@
 
 from typing import Any, NamedTuple, TypeVar
 
+import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
+
+from timl_dist.errors import require
 
 Tree = TypeVar("Tree")
 
@@ -26,6 +29,11 @@ class Episode(NamedTuple):
     """(1, dropped units): the task encoder's dropout masks."""
     support: Batch
     query: Batch
+
+
+def require_device(device: str) -> None:
+    require(device in ("cpu", "cuda"), f"The device must be cpu or cuda, not {device!r}.")
+    require(device == "cpu" or torch.cuda.is_available(), "The device is cuda, but torch finds no GPU.")
 
 
 def moved(block: Tree, device: str) -> Tree:

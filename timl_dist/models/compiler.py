@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from timl_dist.models.linking import built_together
 from timl_dist.models.products import product, suits_onednn
 
 Layout = tuple[tuple[torch.dtype, torch.Size, tuple[int, ...]], ...]
@@ -22,6 +23,7 @@ INDUCTOR_SETTINGS = {
     "size_asserts": False,  # `compiled` has checked the layouts
     "compile_threads": 1,  # more would start a pool of processes that outlives the compile
     "cpp.threads": 1,
+    "cpp.vec_isa_ok": True,  # trust the processor's flags, where inductor would build and run a test of each
 }
 
 _library = torch.library.Library("timl", "FRAGMENT")
@@ -63,7 +65,7 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _compile(function: Callable[..., Any], args: Sequence[Tensor]) -> Callable[..., Any]:
     with warnings.catch_warnings(action="ignore"):  # inductor trips torch's own deprecation warnings
-        from torch._inductor import standalone_compile
+        from torch._inductor import config, standalone_compile
         from torch._inductor.decomposition import select_decomp_table
         from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -77,4 +79,5 @@ def _compile(function: Callable[..., Any], args: Sequence[Tensor]) -> Callable[.
         graph.graph.eliminate_dead_code()
         graph.recompile()
         options = {"config_patches": INDUCTOR_SETTINGS}
-        return standalone_compile(graph, list(examples), dynamic_shapes="from_example_inputs", options=options)
+        with config.patch(INDUCTOR_SETTINGS), built_together():
+            return standalone_compile(graph, list(examples), dynamic_shapes="from_example_inputs", options=options)

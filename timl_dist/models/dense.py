@@ -8,6 +8,7 @@ from timl_dist.errors import require
 from timl_dist.models.backbone import Backbone
 from timl_dist.models.config import Inputs, ModelConfig
 from timl_dist.models.layers import drop, film_per_layer, modulate, normalise, per_layer
+from timl_dist.models.precision import linear
 from timl_dist.models.recurrence import last_hidden
 
 
@@ -23,7 +24,7 @@ class MLP(Backbone):
     def forward(self, x: Tensor, film: Tensor, keep: Tensor) -> Tensor:
         films, masks = film_per_layer(film, self.modulated), per_layer(keep, self.dropped)
         for layer, layer_film, mask in zip(self.layers, films, masks, strict=True):
-            x = drop(F.gelu(modulate(normalise(layer(x)), layer_film)), mask)
+            x = drop(F.gelu(modulate(normalise(linear(layer, x)), layer_film)), mask)
         return self.head(x)
 
 

@@ -9,11 +9,16 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd import Function
 
 from timl_dist.models import sweeps
 from timl_dist.models.compiler import is_tracing, opaque
+from timl_dist.models.precision import narrow, wide
+
+ALIGNMENT = 32
+"""A bfloat16 product is much faster where its sides are multiples of this."""
 
 
 def last_hidden(x: Tensor, weights: Tensor, keep: Tensor) -> Tensor:
@@ -22,7 +27,10 @@ def last_hidden(x: Tensor, weights: Tensor, keep: Tensor) -> Tensor:
     x is (rows, steps, inputs), weights is (inputs + units, 4 * units), and keep is the dropout mask of the hidden
     state, (rows, units or 0), which is the same at every step.
     """
-    return _Forward.apply(weights, x, keep)[0]
+    weights, x = narrow(weights), narrow(x).transpose(-3, -2)
+    if x.dtype == torch.bfloat16 and (zeros := -len(weights) % ALIGNMENT):
+        weights, x = F.pad(weights, (0, 0, zeros, 0)), F.pad(x, (zeros, 0))
+    return wide(_Forward.apply(weights, x, keep)[0])
 
 
 class _Sweep(Function):

@@ -3,8 +3,10 @@
 Each step of a sweep is one matrix product and one pointwise kernel. The kernels are `cell` and its derivatives, which
 come from autodiff. Products that need no loop are left to the caller.
 
-Tensors are (..., rows, steps, width). `weights` is (inputs + units, 4 * units), shared by all rows, or has a leading
-axis with a matrix for each task. Slot t of a state holds its value on entering step t. The state that leaves the last
+Tensors are (..., steps, rows, width), so that a step reads one stretch of memory for each task.
+`weights` is (inputs + units, 4 * units), shared by all rows, or has a leading axis with a matrix for each task.
+
+Slot t of a state holds its value on entering step t. The state that leaves the last
 step wraps round into slot 0, so that every step sees one layout and one compiled kernel serves them all.
 """
 
@@ -18,6 +20,7 @@ from torch.func import vjp
 
 from timl_dist.models.compiler import compiled
 from timl_dist.models.layers import drop
+from timl_dist.models.precision import wide
 from timl_dist.models.products import product
 
 Tensors = Sequence[Tensor]
@@ -42,6 +45,10 @@ def _gates(z: Tensor) -> Tensors:
     return z.chunk(4, -1)
 
 
+def _wide(*tensors: Tensor) -> Tensors:
+    return list(map(wide, tensors))
+
+
 def _write(outs: Tensors, values: Tensors) -> tuple[()]:
     for out, value in zip(outs, values, strict=True):
         out.copy_(value)
@@ -49,24 +56,25 @@ def _write(outs: Tensors, values: Tensors) -> tuple[()]:
 
 
 def _forward_step(keep: Tensor, z: Tensor, c: Tensor, *outs: Tensor) -> tuple[()]:
-    return _write(outs, (*cell(keep, *_gates(z), c), z))
+    return _write(outs, (*cell(keep, *_wide(*_gates(z)), c), z))
 
 
 def _backward_step(keep: Tensor, z: Tensor, c: Tensor, dh: Tensor, dc: Tensor, *outs: Tensor) -> tuple[()]:
-    return _write(outs, _cell_vjp(keep, *_gates(z), c, dh, dc))
+    return _write(outs, _cell_vjp(keep, *_wide(*_gates(z), c, dh, dc)))
 
 
 def _driven_backward_step(
     keep: Tensor, z: Tensor, c: Tensor, dh: Tensor, dc: Tensor, z_drive: Tensor, c_drive: Tensor, *outs: Tensor
 ) -> tuple[()]:
-    through_cell = _cell_vjp(keep, *_gates(z), c, dh, dc)
+    through_cell = _cell_vjp(keep, *_wide(*_gates(z), c, dh, dc))
     return _write(outs, [a + b for a, b in zip(through_cell, (*_gates(z_drive), c_drive), strict=True)])
 
 
 def _second_step(
     keep: Tensor, z: Tensor, c: Tensor, dh: Tensor, dc: Tensor, tz: Tensor, drive: Tensor, tc: Tensor, *outs: Tensor
 ) -> tuple[()]:
-    return _write(outs, vjp(partial(_cell_vjp, keep), *_gates(z), c, dh, dc)[1]((*_gates(tz + drive), tc)))
+    pull_back = vjp(partial(_cell_vjp, keep), *_wide(*_gates(z), c, dh, dc))[1]
+    return _write(outs, pull_back((*_gates(wide(tz) + drive), tc)))
 
 
 class Kernels(NamedTuple):
@@ -81,7 +89,7 @@ COMPILED = Kernels(*map(compiled, EAGER))
 
 
 def _by_step(t: Tensor) -> Tensors:
-    return t.unbind(-2)
+    return t.unbind(-3)
 
 
 def _leaving(slots: Tensors) -> Tensors:
@@ -94,21 +102,27 @@ def _gates_by_step(z: Tensor) -> list[Tensors]:
 
 def _new_states(x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The last hidden state, and for every step: the input beside the hidden state, the gates, and the cell state."""
-    units = weights.shape[-1] // 4
-    return x.new_empty(*x.shape[:-2], units), *(x.new_empty(*x.shape[:-1], n) for n in (*weights.shape[-2:], units))  # type: ignore[return-value]
+    units, steps = weights.shape[-1] // 4, x.shape[:-1]
+    c = x.new_empty(*steps, units, dtype=torch.promote_types(x.dtype, torch.float32))  # it adds up over time
+    return (
+        x.new_empty(*steps[:-2], steps[-1], units),
+        x.new_empty(*steps, weights.shape[-2]),
+        x.new_empty(*steps, 4 * units),
+        c,
+    )
 
 
 def _start(x: Tensor, u: Tensor, c: Tensor) -> Tensor:
     """Copies the input into u and zeroes the first states. Returns the hidden part of u."""
     u[..., : x.shape[-1]] = x
     h = u[..., x.shape[-1] :]
-    h[..., 0, :] = c[..., 0, :] = 0
+    h[..., 0, :, :] = c[..., 0, :, :] = 0
     return h
 
 
 def _unwrap(h: Tensor, c: Tensor, last: Tensor) -> None:
-    last.copy_(h[..., 0, :])
-    h[..., 0, :] = c[..., 0, :] = 0
+    last.copy_(h[..., 0, :, :])
+    h[..., 0, :, :] = c[..., 0, :, :] = 0
 
 
 def forward(kernels: Kernels | None, weights: Tensor, x: Tensor, keep: Tensor) -> Tensors:
@@ -130,7 +144,7 @@ def backward(
 
     `drives` is empty, or holds the cotangents that reach u, z and c from outside the recurrence.
     """
-    du, dz, dc = z.new_empty(*z.shape[:-1], weights.shape[-2]), z.new_empty(z.shape), z.new_empty(c.shape)
+    du, dz, dc = z.new_empty(*z.shape[:-1], weights.shape[-2]), z.new_empty(z.shape), c.new_empty(c.shape)
     if kernels:
         inputs = du.shape[-1] - dc.shape[-1]
         dus, dzs, dcs, dhs = map(_by_step, (du, dz, dc, du[..., inputs:]))
@@ -139,7 +153,7 @@ def backward(
         kernel = kernels.driven_backward if drives else kernels.backward
         u_drive, *cell_drives = [_by_step(drive) for drive in drives] or [()]
         given = list(zip(_by_step(z), _by_step(c), _leaving(dhs), _leaving(dcs), *cell_drives, strict=True))
-        transposed = weights.mT.contiguous()
+        transposed = weights.mT if weights.dtype == torch.bfloat16 else weights.mT.contiguous()
         for t, gates in reversed(list(enumerate(_gates_by_step(dz)))):
             kernel(keep, *given[t], *gates, dcs[t])
             du_t = product(dzs[t], transposed)

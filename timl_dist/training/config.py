@@ -13,6 +13,7 @@ from timl_dist.engines.engine import EngineName
 from timl_dist.errors import InputError, require, suggestion
 from timl_dist.learners.config import LearnerConfig
 from timl_dist.models.config import ModelConfig
+from timl_dist.models.precision import Precision
 from timl_dist.tasks.config import (
     AugmentConfig,
     HoldoutConfig,
@@ -52,6 +53,7 @@ class TrainConfig(Record):
     engine: EngineName | None = None
     compile: bool | None = None
     block: int | None = Field(None, ge=1)
+    precision: Precision = "float32"
     threads: int = Field(1, ge=1, le=1024)
     device: Literal["cpu", "cuda"] = "cpu"
     cache_mb: float = Field(1024, gt=0)

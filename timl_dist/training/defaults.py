@@ -4,7 +4,7 @@ import math
 
 from timl_dist.data.store import Store
 from timl_dist.engines.engine import fits_vmap
-from timl_dist.errors import require
+from timl_dist.errors import listing, require
 from timl_dist.learners.build import build_learner
 from timl_dist.models.compiler import has_compiler
 from timl_dist.tasks.holdout import hold_out
@@ -16,6 +16,10 @@ from timl_dist.training.methods import PRESETS
 from timl_dist.training.plan import make_blueprint
 
 MAX_BLOCK = 16
+MAX_IMAGE_BLOCK = 2
+"""The patches of more images overflow the processor's cache."""
+MIXED_BACKBONES = ("mlp", "lstm", "yield-lstm")
+"""In the others, rounding switches some ReLUs, which moves a gradient by 5% or more."""
 DEFAULT_WAY = 5
 REGRESSION_THRESHOLD_SPREADS = 0.35
 DERIVED = ("train.engine", "train.compile", "train.block")
@@ -31,7 +35,7 @@ BACKBONES: dict[str, Settings] = {
 
 # The milliseconds that compiling saves on an episode with one inner step, and the seconds that it costs.
 SAVED_MS = {"mlp": 1.0, "lstm": 10.0, "yield-lstm": 10.0, "yield-cnn": 10.0, "conv4": 5.0}
-COMPILE_COST_S = 50
+COMPILE_COST_S = 25
 
 
 def resolve(store: Store, given: Settings, runs: float = 1) -> Config:
@@ -48,9 +52,15 @@ def resolve(store: Store, given: Settings, runs: float = 1) -> Config:
         can_compile or not train.compile,
         "train.compile needs a built-in backbone, the batched engine and a C++ compiler (c++, or $CXX).",
     )
+    can_mix = engine == "batched" and not config.model.factory and config.model.backbone in MIXED_BACKBONES
+    require(
+        can_mix or train.precision == "float32",
+        f"train.precision 'mixed' needs the batched engine, and one of the backbones {listing(MIXED_BACKBONES)}.",
+    )
     shard = math.ceil(train.episodes_per_step / train.shards)
     compile = can_compile and gains_from_compiling(config, runs) if train.compile is None else train.compile
-    block = train.block or math.ceil(shard / math.ceil(shard / MAX_BLOCK))
+    largest = MAX_IMAGE_BLOCK if compile and config.model.backbone == "conv4" else MAX_BLOCK
+    block = train.block or math.ceil(shard / math.ceil(shard / largest))
     return Config.of(config.settings | derived | {"train.compile": compile, "train.block": block})
 
 

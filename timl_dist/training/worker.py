@@ -14,7 +14,7 @@ from timl_dist.data.store import Store
 from timl_dist.engines.engine import build_engine
 from timl_dist.errors import require
 from timl_dist.learners.build import build_learner
-from timl_dist.learners.episode import Episode, moved
+from timl_dist.learners.episode import Episode, moved, require_device
 from timl_dist.learners.objectives import episode_metrics
 from timl_dist.models.compiler import has_compiler
 from timl_dist.tasks.sampler import Shard, Stream, generator
@@ -45,7 +45,7 @@ class Worker:
     def __init__(self, plan: Plan) -> None:
         self.train, self.objective = plan.config.train, plan.spec.blueprint.objective
         require(has_compiler() or not self.train.compile, "train.compile is on, but a worker has no C++ compiler.")
-        require(self.train.device == "cpu" or torch.cuda.is_available(), "train.device is cuda, but there is no GPU.")
+        require_device(self.train.device)
         self.adapt_steps = 0 if plan.config.tasks.pooled else plan.config.learner.adapt_steps
         self.unit = target.spread if (target := plan.spec.preparation.target) else 1.0
         torch.set_num_threads(self.train.threads)
@@ -55,7 +55,9 @@ class Worker:
             store.manifest.fingerprint == plan.spec.store_fingerprint, f"A worker sees another store at {plan.store}."
         )
         self.learner = build_learner(plan.spec.blueprint, frozen=plan.frozen).to(self.train.device)
-        self.engine = build_engine(self.train.engine or "batched", self.learner, bool(self.train.compile))
+        self.engine = build_engine(
+            self.train.engine or "batched", self.learner, bool(self.train.compile), self.train.precision
+        )
         self.episodes = Episodes(plan, plan.tasks, store, self.learner)
         self.validation = plan.validation and Episodes(plan, plan.validation, store, self.learner)
         self.validation_blocks, self.validation_seed = plan.validation_blocks, plan.config.validation.seed

@@ -1,0 +1,64 @@
+"""Builds all the C++ kernels of a graph in one run of the compiler.
+
+Inductor gives each kernel a run of its own, which takes about a second however small the kernel is.
+"""
+
+import re
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+from unittest import mock
+
+ENTRY = re.compile(r'extern "C"\s+void\s+kernel\(')
+INCLUDE = re.compile(r"^#include .*$", re.MULTILINE)
+
+Kernel = tuple[Sequence[str], str]
+"""The C++ types of its arguments, which are all pointers, and its source."""
+
+_one_graph_at_a_time = threading.Lock()
+
+
+@contextmanager
+def built_together() -> Iterator[None]:
+    """The kernels that inductor asks for in the block can be called after it."""
+    from torch._inductor.async_compile import AsyncCompile
+    from torch._inductor.codecache import CppPythonBindingsCodeCache
+
+    kernels: list[Kernel] = []
+    built: list[Callable[..., None]] = []
+
+    def defer(_: Any, types: Sequence[str], source: str) -> Callable[..., None]:
+        kernels.append((types, source))
+        number = len(kernels) - 1
+        return lambda *tensors: built[number](*tensors)
+
+    with _one_graph_at_a_time, mock.patch.object(AsyncCompile, "cpp_pybinding", defer):
+        yield
+    if len(kernels) == 1:
+        built.append(CppPythonBindingsCodeCache.load_pybinding(*kernels[0]))
+    elif kernels:
+        width = max(len(types) for types, _ in kernels)
+        entry = CppPythonBindingsCodeCache.load_pybinding(["int64_t", *["char*"] * width], _joined(kernels, width))
+        built += [partial(_call, entry, number, width - len(types)) for number, (types, _) in enumerate(kernels)]
+
+
+def _call(entry: Callable[..., None], number: int, unused: int, *tensors: Any) -> None:
+    entry(number, *tensors, *tensors[:1] * unused)
+
+
+def _joined(kernels: list[Kernel], width: int) -> str:
+    """One function, which takes the number of the kernel to run and `width` pointers."""
+    includes = dict.fromkeys(line for _, source in kernels for line in INCLUDE.findall(source))
+    bodies, cases = [], []
+    for number, (types, source) in enumerate(kernels):
+        body = ENTRY.sub("__attribute__((noinline)) static void run(", INCLUDE.sub("", source))
+        bodies.append(f"namespace kernel{number} {{{body}}}")
+        cases.append(
+            f"case {number}: return kernel{number}::run({', '.join(f'({t}) p{n}' for n, t in enumerate(types))});"
+        )
+    pointers = "".join(f", char* p{n}" for n in range(width))
+    return "\n".join(
+        [*includes, *bodies, f'extern "C" void kernel(int64_t number{pointers}) {{ switch (number) {{', *cases, "}}"]
+    )

@@ -1,0 +1,35 @@
+"""Mixed precision: the operands of large products are bfloat16, and all else stays float32."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+Precision = Literal["float32", "mixed"]
+
+_precision: ContextVar[Precision] = ContextVar("precision", default="float32")
+
+
+@contextmanager
+def computing_in(precision: Precision) -> Iterator[None]:
+    token = _precision.set(precision)
+    try:
+        yield
+    finally:
+        _precision.reset(token)
+
+
+def narrow(operand: Tensor) -> Tensor:
+    return operand.bfloat16() if _precision.get() == "mixed" else operand
+
+
+def wide(tensor: Tensor) -> Tensor:
+    return tensor.float() if tensor.dtype == torch.bfloat16 else tensor
+
+
+def linear(layer: nn.Module, x: Tensor) -> Tensor:
+    """What an `nn.Linear` gives."""
+    return wide(narrow(x) @ narrow(layer.weight).T) + layer.bias  # type: ignore[arg-type, operator]

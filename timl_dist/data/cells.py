@@ -34,6 +34,8 @@ def text(column: pd.Series) -> pd.Series:
 def positions(names: Iterable[object], among: Iterable[str]) -> NDArray[np.intp]:
     """Where each name stands, or -1. Failing an exact match, letter case and a code's leading zeros may differ."""
     exact = {name: position for position, name in enumerate(among)}
+    if isinstance(names, list) and all(name in exact for name in names):
+        return np.array([exact[name] for name in names], np.intp)
     loose = {_loosely(name): position for name, position in exact.items()}
     code, distinct = pd.factorize(names if isinstance(names, pd.Series) else np.array(list(names), object))
     return np.array([*(exact.get(name, loose.get(_loosely(name), -1)) for name in distinct.tolist()), -1], np.intp)[

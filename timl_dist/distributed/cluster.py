@@ -19,8 +19,17 @@ from timl_dist.errors import InputError, require
 
 OBJECT_STORE_BYTES = 2**30
 ROUNDING = 1e-6
-NO_MONITORING = {"enable_metrics_collection": False, "task_events_report_interval_ms": 0, "enable_timeline": False}
-"""A private Ray has no dashboard to show it, and it would take time from the workers."""
+LITTLE_MONITORING = {
+    "enable_metrics_collection": False,
+    "enable_timeline": False,
+    "event_stats": False,
+    "task_events_report_interval_ms": 0,
+    "io_context_event_loop_lag_collection_interval_ms": -1,
+    "memory_monitor_refresh_ms": 2000,
+    "local_fs_monitor_interval_ms": 5000,
+    "raylet_report_resources_period_milliseconds": 1000,
+}
+"""A private Ray has no dashboard and no other nodes to tell, and its monitors take time from the workers."""
 
 
 @contextmanager
@@ -44,7 +53,7 @@ def ray_cluster(address: str | None, cpus: float) -> Iterator[bool]:
                     num_cpus=math.ceil(cpus),
                     object_store_memory=OBJECT_STORE_BYTES,
                     include_dashboard=False,
-                    _system_config=dict(NO_MONITORING),
+                    _system_config=dict(LITTLE_MONITORING),
                     logging_level=logging.ERROR,
                     log_to_driver=False,
                 )

@@ -146,8 +146,8 @@ def field_roles(names: Sequence[str], schema: Schema) -> list[str]:
 def own_facts(samples: Samples, roles: Sequence[str], schema: Schema) -> pd.DataFrame:
     """The samples' index, and beside it the features that are among `roles`."""
     features = samples.values[:, schema.inputs.grid_width :]
-    wanted = (role for role in roles if role.startswith("feature_"))
-    return samples.index.assign(**{role: features[:, int(role.removeprefix("feature_"))] for role in wanted})
+    wanted = {role: features[:, int(role.removeprefix("feature_"))] for role in roles if role.startswith("feature_")}
+    return samples.index.assign(**wanted) if wanted else samples.index
 
 
 def stored_facts(store: Store, roles: Sequence[str]) -> pd.DataFrame:

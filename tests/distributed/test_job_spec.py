@@ -73,11 +73,14 @@ def test_it_ships_the_config_the_factory_and_this_package_but_nothing_hidden():
 
 
 @pytest.mark.parametrize(("code", "attempts"), [(0, 1), (2, 1), (143, 1), (137, 3), (1, 3)])
-def test_a_killed_coordinator_is_restarted_and_paths_stay_text(code, attempts):
-    out = "s3://b/$(touch ran); 'x'"
+def test_a_killed_coordinator_is_restarted_and_paths_stay_text(code, attempts, tmp_path):
+    out = f"s3://b/$(touch {tmp_path}/ran); 'x'"
     command, _ = packed(out=out, restarts=2)
-    stubs = f'python() {{ printf "%s\\n" "$@" >>words; return {code}; }}; sleep() {{ :; }}; '
-    assert subprocess.run(["sh", "-c", stubs + command], capture_output=True).returncode == code
+    Path("staging/seen").write_text("shipped\n")
+    python = f'{{ cat seen; printf "%s\\n" "$@"; }} >>{tmp_path}/words; rm -rf {tmp_path}/staging; return {code}'
+    stubs = f"python() {{ {python}; }}; sleep() {{ :; }}; "
+    assert subprocess.run(["sh", "-c", stubs + command], cwd="staging", capture_output=True).returncode == code
+    assert Path("words").read_text().splitlines().count("shipped") == attempts
     assert Path("words").read_text().splitlines().count(f"--out={out}") == attempts
     assert not Path("ran").exists()
 

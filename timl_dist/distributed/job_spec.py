@@ -73,8 +73,12 @@ def pack(spec: JobSpec, folder: Path, address: str, staging: Path) -> tuple[str,
 
 
 def _with_restarts(command: str, restarts: int) -> str:
-    """A mistake in the input, which exits with 2, and a request to stop are final."""
+    """A mistake in the input, which exits with 2, and a request to stop are final.
+
+    It runs in a copy of the shipped folder, which Ray removes as soon as the first coordinator disconnects.
+    """
     return (
+        """copy=$(mktemp -d) && cp -R . "$copy" && cd "$copy" || exit 1; trap 'rm -rf "$copy"' EXIT; """
         f"left={restarts}; while :; do {command}; code=$?; case $code in 0|2|130|143) exit $code;; esac; "
         '[ $left -gt 0 ] || exit $code; left=$((left - 1)); echo "The coordinator ended with $code. Restarting."; '
         f"sleep {RESTART_PAUSE_S}; done"

@@ -22,6 +22,8 @@ from timl_dist.errors import InputError, RunError
 
 EMBEDDED_STORE = "mlflow.db"
 EXPERIMENT = "timl"
+FOR_TRAINING = {"mlflow.experimentKind": "custom_model_development"}
+"""Without it, MLflow's pages open on their views for language models."""
 KEY_FILE, KEY_TAG = "mlflow-key", "folder_key"
 MAX_PARAM_CHARACTERS = 6000
 
@@ -41,7 +43,7 @@ def experiment_of(client: MlflowClient) -> str:
     name = os.environ.get("MLFLOW_EXPERIMENT_NAME", EXPERIMENT)
     if (experiment := client.get_experiment_by_name(name)) is None:
         try:
-            return client.create_experiment(name)
+            return client.create_experiment(name, tags=FOR_TRAINING)
         except MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise

@@ -3,11 +3,13 @@ import os
 from pathlib import Path
 
 import pytest
+import ray
 import torch
 from hypothesis import settings
 
 import timl_dist as timl
 from tests import tables
+from tests.chaos import cluster_of
 from tests.running import needed, trained
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -83,3 +85,12 @@ def regressor(yield_run):
 @pytest.fixture(scope="session")
 def clustered_store(tmp_path_factory):
     return tables.clustered(tmp_path_factory.mktemp("clustered"))
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """One Ray node of two CPUs, which this process has joined."""
+    with cluster_of(2) as cluster:
+        ray.init(cluster.address, log_to_driver=False)
+        yield cluster
+        ray.shutdown()

@@ -8,7 +8,7 @@ import ray
 from ray.core.generated.autoscaler_pb2 import ClusterConfig
 
 import timl_dist as timl
-from tests.chaos import add_node, cluster_of
+from tests.chaos import add_node
 from tests.tables import SMALL
 from timl_dist.distributed.cluster import require_room
 from timl_dist.distributed.pool import ray_pool
@@ -21,14 +21,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pyte
 
 SHARDS = 6
 KILL, FREEZE, KILL_LEADER, KILL_EACH, REFUSE = range(1, 6)
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    with cluster_of(2) as cluster:
-        ray.init(cluster.address, log_to_driver=False)
-        yield cluster
-        ray.shutdown()
 
 
 def scripted(folder):

@@ -8,7 +8,6 @@ import ray
 import yaml
 
 import timl_dist as timl
-from tests.chaos import cluster_of
 from tests.running import TIML, trained, wait_until
 from tests.tables import SMALL
 from timl_dist.tracking.client import connect
@@ -17,14 +16,6 @@ from timl_dist.training.config import read_settings
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 
 SETTINGS = SMALL | {"train.steps": 40, "train.shards": 2, "validation.every": 10, "forget.window": 1}
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    with cluster_of(2) as cluster:
-        ray.init(cluster.address, log_to_driver=False)
-        yield cluster
-        ray.shutdown()
 
 
 def children_of(parent):

@@ -14,13 +14,12 @@ from pydantic import ConfigDict, Field
 
 from timl_dist.data.schema import Record
 from timl_dist.errors import require
-from timl_dist.models.factory import own_code
+from timl_dist.models.factory import PACKAGE, own_code
 from timl_dist.training.config import Config, flatten, read_yaml
 
 MAX_SHIPPED_BYTES = 100 * 2**20
 SHIPPED_CONFIG = "timl-job.yaml"
 STOP_GRACE_S, RESTART_PAUSE_S = 30, 5
-PACKAGE = Path(__file__).parents[1]
 
 
 class JobSpec(Record):

@@ -30,8 +30,9 @@ BLAMELESS = Fault("lost the first of its team")
 
 
 class RayPool:
-    def __init__(self, crew: Crew, make_worker: Callable[[Plan], Any] = Worker) -> None:
-        self.crew, self.make_worker = crew, make_worker
+    def __init__(self, crew: Crew) -> None:
+        self.crew = crew
+        self.make_worker: Callable[[Plan], Any] = Worker
         self.shards_by_node: Counter[str] = Counter()
 
     def load(self, plan: Plan) -> None:

@@ -16,6 +16,9 @@ from torch import nn
 from timl_dist.errors import InputError, require
 from timl_dist.models.config import ModelConfig
 
+PACKAGE = Path(__file__).parents[1]
+"""This package's folder, which travels with a user's code in jobs and registered models."""
+
 
 def find_source(factory: str) -> str:
     """The text of the factory's module, which may be in the working folder."""

@@ -15,10 +15,9 @@ from mlflow.models import ModelSignature
 from mlflow.types.schema import AnyType, ColSpec, ParamSchema, ParamSpec, Schema
 
 from timl_dist.inference.saved import RUN_MODEL, Saved, Spec
-from timl_dist.models.factory import own_code
+from timl_dist.models.factory import PACKAGE, own_code
 from timl_dist.serving import pyfunc
 
-PACKAGE = Path(__file__).parents[1]
 NEEDED = "fsspec google-crc32c mlflow networkx numcodecs numpy pandas pillow pyarrow pydantic safetensors scipy torch"
 NEEDED += " universal-pathlib"
 PARAM_TYPES = {str: "string", int: "long", float: "double"}

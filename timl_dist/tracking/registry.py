@@ -11,7 +11,8 @@ from mlflow.exceptions import MlflowException
 from timl_dist.data.tensor_file import digest
 from timl_dist.errors import RunError
 from timl_dist.inference.saved import Saved
-from timl_dist.serving.package import PACKAGE, write_pyfunc
+from timl_dist.models.factory import PACKAGE
+from timl_dist.serving.package import write_pyfunc
 from timl_dist.tracking.client import connect, experiment_of, reason
 from timl_dist.training.run import CONFIG
 

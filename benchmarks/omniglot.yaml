@@ -5,4 +5,4 @@ learner: {inner_lr: 0.01, inner_steps: 1}
 tasks: {way: 5, shots: 1, queries: 5}
 forget: {enabled: false}
 validation: {share: 0}
-train: {steps: 200, episodes_per_step: 32, shards: 4, lr: 0.001}
+train: {steps: 200, episodes_per_step: 32, shards: 2, lr: 0.001}

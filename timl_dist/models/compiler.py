@@ -26,6 +26,8 @@ INDUCTOR_SETTINGS = {
     "cpp.vec_isa_ok": True,  # trust the processor's flags, where inductor would build and run a test of each
 }
 
+
+aten = torch.ops.aten
 _library = torch.library.Library("timl", "FRAGMENT")
 
 
@@ -48,8 +50,27 @@ def opaque(name: str, schema: str, run: Callable[..., Any], shapes: Callable[...
 _product = opaque("product", "(Tensor a, Tensor b) -> Tensor", product, torch.matmul)
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, compiled once for each layout of its tensor arguments. It may write into them."""
+def _rewrite_product(a: Tensor, b: Tensor) -> Tensor:
+    """oneDNN copies a transposed left side, so that is left to inductor, and is the smaller of the two."""
+    if not suits_onednn(a, b):
+        return NotImplemented
+    if a.stride(-1) != 1 and a.numel() > b.numel():
+        return _product(b.mT.contiguous(), a.mT).mT
+    return _product(a.contiguous(), b)
+
+
+def _rational_sigmoid(x: Tensor) -> Tensor:
+    """From Lambert's continued fraction for tanh. It is off by 5e-5 at most, a hundredth of bfloat16's rounding."""
+    half = (x / 2).clamp(-4.97, 4.97)
+    s = half * half
+    return 0.5 + half * (67567.5 + s * (8662.5 + s * (189 + s / 2))) / (135135 + s * (62370 + s * (3150 + s * 28)))
+
+
+def compiled(function: Callable[..., Any], pointwise: bool = False) -> Callable[..., Any]:
+    """`function`, compiled once for each layout of its tensor arguments. It may write into them.
+
+    A `pointwise` one is fused into as few loops as can be.
+    """
     by_layout: dict[Layout, Callable[..., Any]] = {}
 
     def run(*args: Tensor) -> Any:
@@ -57,13 +78,13 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
         if layout not in by_layout:
             # A kernel is first called from inside an operation, where this thread's dispatch state forbids tracing.
             with ThreadPool(1) as fresh_thread:
-                by_layout[layout] = fresh_thread.apply(_compile, (function, args))
+                by_layout[layout] = fresh_thread.apply(_compile, (function, args, pointwise))
         return by_layout[layout](*args)
 
     return run
 
 
-def _compile(function: Callable[..., Any], args: Sequence[Tensor]) -> Callable[..., Any]:
+def _compile(function: Callable[..., Any], args: Sequence[Tensor], pointwise: bool) -> Callable[..., Any]:
     with warnings.catch_warnings(action="ignore"):  # inductor trips torch's own deprecation warnings
         from torch._inductor import config, standalone_compile
         from torch._inductor.decomposition import select_decomp_table
@@ -71,13 +92,13 @@ def _compile(function: Callable[..., Any], args: Sequence[Tensor]) -> Callable[.
 
         # Fresh examples, because arguments that are views of one buffer would be compiled as that buffer.
         examples = [torch.empty_strided(a.shape, a.stride(), dtype=a.dtype, device=a.device) for a in args]
-        graph = make_fx(function, select_decomp_table(), tracing_mode="fake")(*examples)
-        for node in graph.graph.nodes:
-            is_product = node.target in (torch.ops.aten.mm.default, torch.ops.aten.bmm.default)
-            if is_product and suits_onednn(*(arg.meta["val"] for arg in node.args)):
-                node.target = _product
+        rewrites = {aten.mm.default: _rewrite_product, aten.bmm.default: _rewrite_product}
+        if pointwise and any(arg.dtype == torch.bfloat16 for arg in args):
+            rewrites[aten.sigmoid.default] = _rational_sigmoid
+        settings = INDUCTOR_SETTINGS | {"aggressive_fusion": pointwise}
+        graph = make_fx(function, {**select_decomp_table(), **rewrites}, tracing_mode="fake")(*examples)
         graph.graph.eliminate_dead_code()
         graph.recompile()
-        options = {"config_patches": INDUCTOR_SETTINGS}
-        with config.patch(INDUCTOR_SETTINGS), built_together():
+        options = {"config_patches": settings}
+        with config.patch(settings), built_together():
             return standalone_compile(graph, list(examples), dynamic_shapes="from_example_inputs", options=options)

@@ -4,9 +4,11 @@ Left to autograd and inductor, adding patches back into an image becomes a slow 
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-import torch.nn.functional as F
+import numpy as np
+import torch
 from torch import Tensor
 from torch.autograd import Function
 
@@ -18,22 +20,43 @@ def patches(images: Tensor) -> Tensor:
     return _Cut.apply(images, tuple(images.shape[-3:-1]))
 
 
+class _Links(NamedTuple):
+    pixel: Tensor
+    """For each entry of the patches. The padding is one more pixel, after the last."""
+    entries: Tensor
+    """Those of each pixel in turn."""
+    starts: Tensor
+
+
+@lru_cache(32)
+def _links(images: int, height: int, width: int, device: torch.device) -> _Links:
+    count = images * height * width
+    padded = np.pad(np.arange(count).reshape(images, height, width), ((0, 0), (1, 1), (1, 1)), constant_values=count)
+    pixel = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2))[:, ::2, ::2].ravel()
+    uses = np.bincount(pixel)[:count]
+    links = pixel, np.argsort(pixel, kind="stable")[: uses.sum()], np.cumsum(uses) - uses
+    return _Links(*(torch.tensor(link, device=device) for link in links))
+
+
 def _cut(images: Tensor, size: Sequence[int]) -> Tensor:
-    windows = F.pad(images, (0, 0, 1, 1, 1, 1)).unfold(-3, 3, 2).unfold(-3, 3, 2)
-    return windows.movedim(-3, -1).flatten(-3).contiguous()
+    links, pixels = _links(images.shape[:-3].numel(), *size, images.device), images.flatten(0, -2)
+    entries = torch.cat([pixels, torch.zeros_like(pixels[:1])]).squeeze(1).index_select(0, links.pixel)
+    return entries.view(*images.shape[:-3], *((side + 1) // 2 for side in size), -1)
 
 
 def _paste(cut: Tensor, size: Sequence[int]) -> Tensor:
-    windows, (height, width) = cut.unflatten(-1, (3, 3, -1)), size
-    padded = cut.new_zeros(*cut.shape[:-3], height + 2, width + 2, windows.shape[-1])
-    for y in range(3):
-        for x in range(3):
-            padded[..., y : y + height : 2, x : x + width : 2, :] += windows[..., y, x, :]
-    return padded[..., 1:-1, 1:-1, :].contiguous()
+    links = _links(cut.shape[:-3].numel(), *size, cut.device)
+    sums = torch.embedding_bag(cut.detach().reshape(-1, cut.shape[-1] // 9), links.entries, links.starts)[0]
+    return sums.view(*cut.shape[:-3], *size, -1)
 
 
 def _operation(run: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    traced = opaque(f"patches{run.__name__}", "(Tensor given, int[] size) -> Tensor", run, run)
+    def shape(given: Tensor, size: Sequence[int]) -> Tensor:
+        if run is _paste:
+            return given.new_empty(*given.shape[:-3], *size, given.shape[-1] // 9)
+        return given.new_empty(*given.shape[:-3], *((side + 1) // 2 for side in size), 9 * given.shape[-1])
+
+    traced = opaque(f"patches{run.__name__}", "(Tensor given, int[] size) -> Tensor", run, shape)
     return lambda *args: traced(*args) if is_tracing() else run(*args)
 
 

@@ -26,7 +26,8 @@ def product(a: Tensor, b: Tensor) -> Tensor:
     if not suits_onednn(a, b):
         return a @ b
     if b.ndim == 3:
-        return torch.stack([product(left, right) for left, right in zip(a, b, strict=True)])
+        each = [product(left, right) for left, right in zip(a, b, strict=True)]
+        return torch.stack(each) if len(each) > 1 else each[0][None]
     # oneDNN drops to a very slow reference kernel on a matrix with padded rows.
     dense = b if b.T.is_contiguous() else b.contiguous()
     return torch.ops.mkldnn._linear_pointwise(a, dense.T, None, "none", [], "")

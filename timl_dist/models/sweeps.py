@@ -85,7 +85,7 @@ class Kernels(NamedTuple):
 
 
 EAGER = Kernels(_forward_step, _backward_step, _driven_backward_step, _second_step)
-COMPILED = Kernels(*map(compiled, EAGER))
+COMPILED = Kernels(*(compiled(kernel, pointwise=True) for kernel in EAGER))
 
 
 def _by_step(t: Tensor) -> Tensors:

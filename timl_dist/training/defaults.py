@@ -16,7 +16,7 @@ from timl_dist.training.methods import PRESETS
 from timl_dist.training.plan import make_blueprint
 
 MAX_BLOCK = 16
-MAX_IMAGE_BLOCK = 2
+MAX_IMAGE_BLOCK = 4
 """The patches of more images overflow the processor's cache."""
 MIXED_BACKBONES = ("mlp", "lstm", "yield-lstm")
 """In the others, rounding switches some ReLUs, which moves a gradient by 5% or more."""

@@ -31,6 +31,9 @@ def adapt(
     out: Annotated[str, Option(metavar="MODEL2", help="The folder to write the adapted model to.")],
     positive: Annotated[str | None, Option(help="The label to detect. All others are then negative.")] = None,
     metadata: Metadata = None,
+    share: Annotated[
+        float | None, Option(help="The positive class's expected share of all samples, such as 0.2.")
+    ] = None,
     steps: Annotated[int | None, Option(help="Inner steps, in place of the model's own number.")] = None,
     register: Register = None,
     scale: Scale = 1.0,
@@ -48,7 +51,7 @@ def adapt(
     api.check_name(register)
     written = spelling(encoding, decimal, date_format)
     adapted = load(model, trust_code, device).adapt(
-        labels, positive=positive, metadata=_by_name(metadata), steps=steps, scale=scale, spelling=written
+        labels, positive=positive, metadata=_by_name(metadata), share=share, steps=steps, scale=scale, spelling=written
     )
     adapted.save(out, overwrite)
     show(

@@ -22,20 +22,22 @@ Floats = NDArray[np.float64]
 
 def fill_gaps(series: Values) -> Values:
     """Interpolates (rows, steps, bands) along time, and holds the first and last values. An empty band stays NaN."""
-    gaps = np.isnan(series)
-    if not gaps.any():
+    rows, steps, bands = series.shape
+    flat = series.transpose(0, 2, 1).flatten()
+    where = np.flatnonzero(np.isnan(flat))
+    if not len(where):
         return series
-    steps = series.shape[1]
-    step = np.arange(steps, dtype=np.int16)[:, None]
-    before = np.maximum.accumulate(np.where(gaps, np.int16(-1), step), 1)
-    after = np.minimum.accumulate(np.where(gaps, np.int16(steps), step)[:, ::-1], 1)[:, ::-1]
-    where = np.flatnonzero(gaps)
-    at, left, right = where // series.shape[2] % steps, before.ravel()[where], after.ravel()[where]
-    left, right = np.where(left < 0, right, left), np.where(right == steps, left, right)
-    filled = series.flatten()
-    low, high = (filled[where + (end.clip(0, steps - 1) - at) * series.shape[2]] for end in (left, right))
-    filled[where] = low + (high - low) * (at - left) / np.maximum(right - left, 1)
-    return filled.reshape(series.shape)
+    # Each run of gaps lies between two values, or between one and an end of its series.
+    first = np.flatnonzero((np.diff(where, prepend=-2) > 1) | (where // steps * steps == where))
+    start, length = where[first], np.diff(first, append=len(where))
+    before = start % steps
+    low, high = flat[start - 1], flat[np.minimum(start + length, len(flat) - 1)]
+    low[before == 0] = np.nan
+    high[before + length == steps] = np.nan
+    low = np.where(np.isnan(low), high, low)
+    slope = np.nan_to_num(high - low) / (length + 1).astype(np.float32)
+    flat[where] = low.repeat(length) + slope.repeat(length) * (where - (start - 1).repeat(length)).astype(np.float32)
+    return flat.reshape(rows, bands, steps).transpose(0, 2, 1)
 
 
 class TargetScale(Record):

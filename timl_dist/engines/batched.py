@@ -28,7 +28,7 @@ class BatchedEngine:
 
     @torch.no_grad()
     def outputs(self, flat: Tensor, block: Episode, steps: int) -> Tensor:
-        return _run(self.learner, flat, self.learner.config.inner_lr, block, steps)[1]
+        return _each(self.learner.query_outputs, self.learner, flat, self.learner.config.inner_lr, steps)(block).task
 
 
 _compiled: dict[str, Callable[..., Any]] = {}
@@ -43,10 +43,10 @@ def _compiled_for(learner: Learner, precision: Precision) -> Callable[..., Any]:
 
 
 def _gradient(learner: Learner, precision: Precision, flat: Tensor, rate: Tensor, *given: Tensor) -> tuple[Tensor, ...]:
-    block = Episode(given[0], given[1], Batch(*given[2:6]), Batch(*given[6:]))
+    block = Episode(given[0], given[1], Batch(*given[2:7]), Batch(*given[7:]))
 
     def total_loss(flat: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        losses, outputs = _run(learner, flat, rate, block, learner.config.inner_steps)
+        losses, outputs = _each(learner.query_loss, learner, flat, rate, learner.config.inner_steps)(block)
         return losses.sum(), (losses, outputs)
 
     with computing_in(precision):
@@ -54,7 +54,9 @@ def _gradient(learner: Learner, precision: Precision, flat: Tensor, rate: Tensor
     return gradient, losses, outputs
 
 
-def _run(learner: Learner, flat: Tensor, rate: Tensor | float, block: Episode, steps: int) -> tuple[Tensor, Tensor]:
+def _each(
+    on_episode: Callable[..., Any], learner: Learner, flat: Tensor, rate: Tensor | float, steps: int
+) -> Callable[[Episode], Any]:
     descend = partial(functional_descent, rate, learner.config.order, steps)
-    query_loss = partial(learner.query_loss, learner.unflatten(flat), descend=descend)
-    return vmap(query_loss, randomness="different")(block)  # a user's module may have its own dropout
+    # A user's module may have its own dropout.
+    return vmap(partial(on_episode, learner.unflatten(flat), descend=descend), randomness="different")

@@ -42,7 +42,7 @@ def fits_vmap(learner: Learner) -> bool:
     """Whether the batched engine can take this learner. `nn.LSTM`, for one, does not run under `vmap`."""
     blueprint = learner.blueprint
     y = torch.ones(2, 2, blueprint.outputs).squeeze(-1)
-    batch = Batch(torch.ones(2, 2, blueprint.inputs.width), y, torch.ones(2, 2), torch.empty(2, 2, 0))
+    batch = Batch.plain(torch.ones(2, 2, blueprint.inputs.width), y, torch.ones(2, 2))
     block = Episode(torch.ones(2, 1, blueprint.metadata_width), torch.empty(2, 1, 0), batch, batch)
     try:
         with warnings.catch_warnings(), torch.random.fork_rng(devices=[]):

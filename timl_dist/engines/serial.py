@@ -19,8 +19,9 @@ class SerialEngine:
     def meta_gradient(self, flat: Tensor, block: Episode) -> tuple[Tensor, Tensor, Tensor]:
         flat = flat.detach().requires_grad_()
         gradient, losses, outputs = torch.zeros_like(flat), [], []
+        descend = partial(self.descent, self.learner.config, self.learner.config.inner_steps)
         for index in range(len(block.metadata)):
-            loss, output = self._run(flat, take(block, index), self.learner.config.inner_steps)
+            loss, output = self.learner.query_loss(self.learner.unflatten(flat), take(block, index), descend)
             gradient += torch.autograd.grad(loss, flat)[0]
             losses.append(loss.detach())
             outputs.append(output.detach())
@@ -28,8 +29,6 @@ class SerialEngine:
 
     @torch.no_grad()
     def outputs(self, flat: Tensor, block: Episode, steps: int) -> Tensor:
-        return torch.stack([self._run(flat, take(block, index), steps)[1] for index in range(len(block.metadata))])
-
-    def _run(self, flat: Tensor, episode: Episode, steps: int) -> tuple[Tensor, Tensor]:
-        descend = partial(self.descent, self.learner.config, steps)
-        return self.learner.query_loss(self.learner.unflatten(flat), episode, descend)
+        params, descend = self.learner.unflatten(flat), partial(self.descent, self.learner.config, steps)
+        episodes = (take(block, index) for index in range(len(block.metadata)))
+        return torch.stack([self.learner.query_outputs(params, episode, descend).task for episode in episodes])

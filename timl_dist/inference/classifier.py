@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from scipy.special import log_expit, softmax
+from scipy.special import log_expit, logit, softmax
 
 from timl_dist.data import cells
-from timl_dist.data.frames import Samples
+from timl_dist.data.frames import Rows, Samples
 from timl_dist.data.tensor_file import Arrays, prefixed, under
 from timl_dist.engines.descent import autograd_descent
 from timl_dist.errors import InputError, cell, listing, require, suggestion
@@ -20,6 +20,7 @@ from timl_dist.learners.episode import Batch
 from timl_dist.learners.learner import Context
 from timl_dist.tasks.blocks import one_hot
 from timl_dist.tasks.metadata import summarise
+from timl_dist.tasks.task_set import MAX_SUPPORT
 
 MAX_CLASSES = 1000
 
@@ -29,7 +30,7 @@ class Classifier(Model):
 
     def _adapt(self, read: Read | None, positive: Label | None, asked: Adaptation) -> tuple[Adaptation, Arrays]:
         if read is None:
-            return self._zero_shot(positive, asked.facts), {}
+            return self._zero_shot(positive, asked.facts).model_copy(update={"share": asked.share}), {}
         reading = read(["label"], self.spec.metadata.roles)
         usable = reading.samples.index["label"].notna().to_numpy() & reading.has_values
         support = reading.samples.take(usable)
@@ -77,17 +78,15 @@ class Classifier(Model):
         """The context and adapted weights that tell these classes apart, and from the rest if there is one."""
         learner, way = self._learner, max(2, len(names))
         y = pd.Index(names).get_indexer(support.index["label"]) % way
-        weight = 1 / (way * np.bincount(y)[y])  # balanced, as in training
-        x, weights = self._tensor(self._prepare(support)), self._params.backbone
-        batch = Batch(
-            x,
-            self._tensor(one_hot(y, way) if self._is_multiway else one_hot(1 - y, 1)),
-            self._tensor(weight).float(),
-            x[:, :0],
-        )
+        if learner.config.kind == "kernel":
+            kept = np.concatenate([_spread_over(np.flatnonzero(y == side)) for side in range(way)])
+            support, y = support.take(kept), y[kept]
+        weight = (1 / (way * np.bincount(y)[y])).astype(np.float32)  # balanced, as in training
+        answers, weights = one_hot(y, way) if self._is_multiway else one_hot(1 - y, 1), self._params.backbone
+        batch = Batch.plain(*map(self._tensor, (self._prepare(support), answers, weight)))
         if self.spec.tasks.pooled:
             weights = weights | {name: torch.zeros_like(value) for name, value in learner.head(weights).items()}
-        is_unbounded = learner.config.kind == "prototype" and learner.config.film != "support"
+        is_unbounded = learner.config.kind != "gradient" and learner.config.film != "support"
         require(
             not self._is_multiway or is_unbounded or way <= self.spec.blueprint.outputs,
             f"There are {way} labels, but this model tells at most {self.spec.blueprint.outputs} apart. "
@@ -99,7 +98,7 @@ class Classifier(Model):
             weights, context, batch, partial(autograd_descent, learner.config, self._steps(adaptation))
         )
         arrays = prefixed("weights", {key: value.numpy(force=True) for key, value in adapted.items()})
-        return arrays | {"film": context.film.numpy(force=True), "appended": context.appended.numpy(force=True)}
+        return arrays | {name: value.numpy(force=True) for name, value in context._asdict().items()}
 
     def _predict(self, read: Read, positive: Label | None, given: Facts) -> pd.DataFrame:
         adaptation = self.saved.adaptation
@@ -111,6 +110,8 @@ class Classifier(Model):
         logits = np.full((len(reading.samples), max(2, len(adaptation.classes))), np.nan)
         if len(samples := reading.samples.take(reading.has_values)):
             logits[reading.has_values] = self._logits(samples, adaptation)[:, : logits.shape[1]]
+        if adaptation.share:
+            logits[:, 0] += logit(adaptation.share)
         return reading.identified(["id"], _decide(softmax(logits, 1), adaptation))
 
     def _logits(self, samples: Samples, adaptation: Adaptation) -> np.ndarray:
@@ -119,7 +120,9 @@ class Classifier(Model):
         for number, label in enumerate(adaptation.classes[: 1 if self._is_multiway else None]):
             if arrays := {key: self._tensor(value) for key, value in under(str(number), self.saved.adapted).items()}:
                 outputs.append(
-                    self._outputs(under("weights", arrays), Context(arrays["film"], arrays["appended"]), samples)
+                    self._outputs(
+                        under("weights", arrays), Context(*(arrays[name] for name in Context._fields)), samples
+                    )
                 )
             else:
                 outputs.append(
@@ -129,6 +132,10 @@ class Classifier(Model):
         if self._is_multiway:
             return logits
         return log_expit(logits if adaptation.rest is None else np.hstack([logits, -logits]))
+
+
+def _spread_over(rows: Rows) -> Rows:
+    return rows[np.linspace(0, len(rows) - 1, min(len(rows), MAX_SUPPORT)).round().astype(np.intp)]
 
 
 def _decide(shares: np.ndarray, adaptation: Adaptation) -> dict[str, Any]:

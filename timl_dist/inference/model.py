@@ -54,6 +54,7 @@ class Model(ABC):
         *,
         positive: Label | None = None,
         metadata: Mapping[str, Any] | None = None,
+        share: float | None = None,
         steps: int | None = None,
         scale: float = 1.0,
         spelling: Spelling | None = None,
@@ -63,11 +64,19 @@ class Model(ABC):
         `labelled` is laid out like what was imported: a DataFrame or CSV file, a folder or zip file of images, or
         `Arrays` or a `Dataset`. Without it, the model is zero-shot.
         `positive` is the label to detect, and all others are then negative. `metadata` holds values by column name,
-        which replace those found in the table. `steps` replaces `learner.adapt_steps`. `scale` multiplies the series.
+        which replace those found in the table. `share` is the part of all samples that you expect to be positive.
+        `steps` replaces `learner.adapt_steps`. `scale` multiplies the series.
         """
         read = None if is_empty(labelled) else partial(read_table, labelled, self.spec, scale, spelling)
         require(0 <= (steps or 0) <= MAX_ADAPT_STEPS, f"The steps must be from 0 to {MAX_ADAPT_STEPS:,}.")
-        adaptation, arrays = self._adapt(read, positive, Adaptation(facts=read_facts(metadata, self.spec), steps=steps))
+        require(
+            steps is None or self._learner.config.kind == "gradient",
+            "This model adapts in closed form, so it takes no steps. One trained with method=timl does.",
+        )
+        require(share is None or 0 < share < 1, "The share must be above 0 and below 1, such as 0.2 for a fifth.")
+        asked = Adaptation(facts=read_facts(metadata, self.spec), share=share, steps=steps)
+        adaptation, arrays = self._adapt(read, positive, asked)
+        require(share is None or adaptation.rest is not None, "A share needs a positive class.")
         return type(self)(replace(self.saved, adaptation=adaptation, adapted=arrays), self._learner, self.device)
 
     def predict(
@@ -130,12 +139,16 @@ class Model(ABC):
         )
 
     def _context(self, metadata: Values, support: Batch | None = None) -> Context:
-        given, support = self._tensor(metadata), support or Batch(*torch.empty(4, 0))
+        given, support = self._tensor(metadata), support or Batch(*torch.empty(5, 0))
         return self._learner.modulate(self._params, Episode(given, given[:, :0], support, support))
 
     def _prepare(self, samples: Samples) -> Values:
         x = self.spec.preparation(samples.values)
-        return self.spec.preparation.with_year(x, samples.index["year"].to_numpy()) if self.spec.takes_year else x
+        return (
+            self.spec.preparation.with_year(x, samples.index["year"].to_numpy())
+            if self.spec.blueprint.takes_year
+            else x
+        )
 
     @computing()
     def _outputs(self, weights: Weights, task: Context | Facts, samples: Samples) -> Values:
@@ -148,6 +161,6 @@ class Model(ABC):
                 context = self._context(self.spec.metadata.encode(part.index, context))
             x = self._tensor(self._prepare(part))
             outputs.append(
-                self._learner.outputs(weights, context, Batch(x, x[:, 0], x[:, 0], x[:, :0])).numpy(force=True)
+                self._learner.outputs(weights, context, Batch.plain(x, x[:, 0], x[:, 0])).task.numpy(force=True)
             )
         return np.concatenate(outputs)

@@ -15,7 +15,7 @@ from timl_dist.engines.engine import Engine, build_engine
 from timl_dist.errors import InputError, cell, require
 from timl_dist.inference.model import DIVERGED, Model, computing
 from timl_dist.inference.reading import Read, Reading
-from timl_dist.inference.saved import Adaptation, Facts, Label
+from timl_dist.inference.saved import CALIBRATED_LABELS, Adaptation, Facts, Label
 from timl_dist.learners.episode import moved
 from timl_dist.tasks.blocks import pad, without_dropout
 from timl_dist.tasks.history import History
@@ -66,15 +66,20 @@ class Regressor(Model):
         samples = reading.samples
         self._check_years(samples.index)
         outputs, zero_shot = np.empty(len(samples), np.float32), np.ones(len(samples), bool)
+        labels = np.zeros(len(samples))
         for block in _blocks(self._forecasts(reading)):
             rows = np.concatenate([forecast.rows for forecast in block])
             outputs[rows], zero_shot[rows] = self._adapted_outputs(block, samples), False
+            for forecast in block:
+                labels[forecast.rows] = np.sum(forecast.support.weight)
         if zero_shot.any():
             self._require_zero_shot()
             outputs[zero_shot] = self._outputs(self._params.backbone, given, samples.take(zero_shot))[:, 0]
         require((np.abs(outputs) < MAX_SPREADS).all(), DIVERGED)
         prediction = np.where(reading.has_values, self._scale.restore(outputs, samples.index), np.nan)
-        return reading.identified(["id", "task", "year"], {"prediction": prediction})
+        margin = np.interp(labels, CALIBRATED_LABELS, self.spec.margins)
+        results = {"prediction": prediction, "lower": prediction - margin, "upper": prediction + margin}
+        return reading.identified(["id", "task", "year"], results)
 
     @computing()
     def last_hidden_layer(self, samples: Samples) -> Values:

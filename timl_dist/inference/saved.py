@@ -15,6 +15,7 @@ from timl_dist.tasks.metadata import Metadata
 FORMAT_VERSION = 1
 MODEL_FILE = "model.safetensors"
 FACTORY_FILE = "factory.py"
+CALIBRATED_LABELS = (0, 1, 3, 10)
 RUN_MODEL, PYFUNC_MODEL = "model", "data/model"
 
 Label = str | bool | int | float
@@ -32,10 +33,8 @@ class Spec(Record):
     classes: tuple[str, ...]
     """Those that had a task in training."""
     store_fingerprint: str
-
-    @property
-    def takes_year(self) -> bool:
-        return self.blueprint.model.backbone == "yield-lstm"
+    margins: tuple[float, ...] = ()
+    """Half the width of a forecast's 80% interval, with each of `CALIBRATED_LABELS` rows to adapt on."""
 
 
 class Adaptation(Record):
@@ -48,6 +47,8 @@ class Adaptation(Record):
     """The labels to score, as the user wrote them."""
     rest: Label | None = None
     """What to call a sample that is not of the one positive class."""
+    share: float | None = None
+    """The share of samples that the positive class is expected to have."""
     steps: int | None = None
     """Inner steps, where they are not the model's own."""
     history: dict[str, list[str | float | None]] = {}

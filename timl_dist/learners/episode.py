@@ -20,6 +20,12 @@ class Batch(NamedTuple):
     """(rows,): each row's share of the loss. It sums to 1, or to 0 for an empty batch. Padding weighs 0."""
     keep: Tensor
     """(rows, dropped units): dropout masks. No columns means no dropout."""
+    classes: Tensor
+    """(rows, classes or 0): one-hot, each row's own class, for `class_loss`."""
+
+    @classmethod
+    def plain(cls, x: Tensor, y: Tensor, weight: Tensor) -> "Batch":
+        return cls(x, y, weight, *x.new_empty(2, *weight.shape, 0))
 
 
 class Episode(NamedTuple):

@@ -5,9 +5,11 @@ from torch import Tensor
 from timl_dist.errors import require
 from timl_dist.learners.config import Blueprint
 from timl_dist.learners.episode import Batch
-from timl_dist.learners.learner import Context, Descend, Learner, Weights
+from timl_dist.learners.learner import Context, Descend, Learner, Outputs, Weights
 from timl_dist.learners.objectives import batch_loss
 from timl_dist.models.wrapped import Wrapped
+
+PRIOR_LOGITS = 2.0
 
 
 class GradientLearner(Learner):
@@ -22,7 +24,9 @@ class GradientLearner(Learner):
 
     def adapt(self, weights: Weights, context: Context, support: Batch, descend: Descend) -> Weights:
         def loss(adapting: Weights) -> Tensor:
-            return batch_loss(self.blueprint.objective, self.outputs(weights | adapting, context, support), support)
+            return batch_loss(
+                self.blueprint.objective, self.outputs(weights | adapting, context, support).task, support
+            )
 
         with self.backbone.on_support() as statistics:
             adapted = weights | descend(loss, self.head(weights) if self.config.adapts == "head" else weights)
@@ -30,5 +34,6 @@ class GradientLearner(Learner):
                 self.outputs(adapted, context, support)
         return adapted | statistics
 
-    def outputs(self, adapted: Weights, context: Context, batch: Batch) -> Tensor:
-        return self.run_backbone(adapted, context, batch)
+    def outputs(self, adapted: Weights, context: Context, batch: Batch) -> Outputs:
+        task, classes = self.run_backbone(adapted, context, batch)
+        return Outputs(task + PRIOR_LOGITS * self.prior(adapted, context, classes) if self.has_prior else task, classes)

@@ -1,7 +1,7 @@
-"""What the two learners share: a backbone, and its modulation by the task. They are written for one task."""
+"""What the learners share: a backbone, and its modulation by the task. They are written for one task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from timl_dist.learners.episode import Batch, Episode
 from timl_dist.learners.objectives import batch_loss
 from timl_dist.models.backbone import Backbone
 from timl_dist.models.build import build_backbone
+from timl_dist.models.config import Inputs
 from timl_dist.models.encoder import SupportEncoder, TaskEncoder
 from timl_dist.models.factory import make_module
 from timl_dist.models.wrapped import Wrapped
@@ -34,24 +35,40 @@ class Context(NamedTuple):
 
     film: Tensor
     appended: Tensor
+    named: Tensor
+    """(1 or rows, classes or 0): marks the class that the metadata names, if training knows it."""
+
+
+class Outputs(NamedTuple):
+    task: Tensor
+    """(rows, outputs): logits, or standardised forecasts."""
+    classes: Tensor
+    """(rows, classes or 0): logits over the classes of training."""
 
 
 class Learner(nn.Module, ABC):
     """Owns the networks' structure, first values and frozen parts. Parameters are passed in, as one flat vector."""
 
-    def __init__(self, blueprint: Blueprint, outputs: int, seed: int) -> None:
+    def __init__(
+        self, blueprint: Blueprint, outputs: int, seed: int, inputs: Inputs | None = None, own: Mapping[str, int] = {}
+    ) -> None:
+        """`inputs` are the backbone's, where they are not the samples. `own` sizes the learner's own parameters."""
         super().__init__()
         self.blueprint, self.config = blueprint, blueprint.learner
         self.appended = blueprint.metadata_width if self.config.append_metadata else 0
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
-            self.backbone = self._build_backbone(outputs)
+            self.backbone = self._build_backbone(inputs or blueprint.inputs, outputs + blueprint.classes)
             self.encoder = self._build_encoder()
+        self.has_prior = blueprint.classes > 0 and blueprint.class_entry is not None and self.reads_metadata
+        for name, size in {**own, "trust": int(self.has_prior)}.items():
+            if size:
+                self.backbone.register_parameter(name, nn.Parameter(torch.zeros(size)))
         self.shapes = {name: value.shape for name, value in self.named_parameters() if value.requires_grad}
         self.eval()
 
-    def _build_backbone(self, outputs: int) -> Backbone:
-        inputs, model = self.blueprint.inputs, self.blueprint.model
+    def _build_backbone(self, inputs: Inputs, outputs: int) -> Backbone:
+        model = self.blueprint.model
         if model.factory:
             require(not self.appended, "A module of your own takes metadata through FiLM only, not appended.")
             return Wrapped(make_module(model, self.blueprint.source), inputs, model)
@@ -93,31 +110,42 @@ class Learner(nn.Module, ABC):
         return {name: value for name, value in weights.items() if name.startswith(f"{self.backbone.head_name}.")}
 
     def modulate(self, params: Params, episode: Episode) -> Context:
-        appended = episode.metadata[:, : self.appended]
-        if self.encoder is None:
-            return Context(episode.metadata[:, :0], appended)
-        given = episode.support[:3] if self.config.film == "support" else episode.metadata
-        return Context(
-            functional_call(self.encoder, params.encoder, (given, episode.keep), tie_weights=False), appended
-        )
+        film, first = episode.metadata[:, :0], self.blueprint.class_entry or 0
+        if self.encoder is not None:
+            given = episode.support[:3] if self.config.film == "support" else episode.metadata
+            film = functional_call(self.encoder, params.encoder, (given, episode.keep), tie_weights=False)
+        named = episode.metadata[:, first : first + (self.blueprint.classes - 1) * self.has_prior]
+        return Context(film, episode.metadata[:, : self.appended], named)
 
-    def run_backbone(self, weights: Weights, context: Context, batch: Batch) -> Tensor:
+    def run_backbone(self, weights: Weights, context: Context, batch: Batch) -> Outputs:
         x = torch.cat([batch.x, context.appended.expand(len(batch.x), -1)], -1) if self.appended else batch.x
-        return functional_call(
-            self.backbone, weights, (x, context.film, batch.keep), tie_weights=bool(self.blueprint.source)
-        )
+        given, classes = (x, context.film, batch.keep), self.blueprint.classes
+        outputs = functional_call(self.backbone, weights, given, tie_weights=bool(self.blueprint.source))
+        return Outputs(*outputs.split([outputs.shape[-1] - classes, classes], -1))
+
+    def prior(self, weights: Weights, context: Context, classes: Tensor) -> Tensor:
+        """(rows, 1): from about -1 to 1, how much each row looks like the named class. 0 for a class that is new."""
+        if not self.has_prior:
+            return classes.new_zeros(len(classes), 1)
+        return weights["trust"].exp() * ((2 * classes.softmax(-1)[:, :-1] - 1) * context.named).sum(-1, True)
 
     @abstractmethod
     def adapt(self, weights: Weights, context: Context, support: Batch, descend: Descend) -> Weights:
         """All that `outputs` needs of the task."""
 
     @abstractmethod
-    def outputs(self, adapted: Weights, context: Context, batch: Batch) -> Tensor:
-        """(rows, outputs): logits, or standardised forecasts."""
+    def outputs(self, adapted: Weights, context: Context, batch: Batch) -> Outputs: ...
+
+    def query_outputs(self, params: Params, episode: Episode, descend: Descend) -> Outputs:
+        context = self.modulate(params, episode)
+        return self.outputs(self.adapt(params.backbone, context, episode.support, descend), context, episode.query)
 
     def query_loss(self, params: Params, episode: Episode, descend: Descend) -> tuple[Tensor, Tensor]:
         """The loss that the outer loop lowers, and the outputs on the query."""
-        context = self.modulate(params, episode)
-        adapted = self.adapt(params.backbone, context, episode.support, descend)
-        outputs = self.outputs(adapted, context, episode.query)
-        return batch_loss(self.blueprint.objective, outputs, episode.query), outputs
+        outputs, query = self.query_outputs(params, episode, descend), episode.query
+        loss = batch_loss(self.blueprint.objective, outputs.task, query)
+        if self.blueprint.classes:
+            loss = loss + self.config.class_loss * batch_loss(
+                "multiclass", outputs.classes, query._replace(y=query.classes)
+            )
+        return loss, outputs.task

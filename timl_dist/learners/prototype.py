@@ -1,12 +1,11 @@
 """ProtoNet, which adapts in closed form: a class is the mean embedding of its support."""
 
 import torch
-from torch import Tensor
 
 from timl_dist.errors import require
 from timl_dist.learners.config import Blueprint
 from timl_dist.learners.episode import Batch
-from timl_dist.learners.learner import Context, Descend, Learner, Weights
+from timl_dist.learners.learner import Context, Descend, Learner, Outputs, Weights
 
 EMBEDDING_WIDTH = 64
 PROTOTYPES = "prototypes"
@@ -19,12 +18,13 @@ class PrototypeLearner(Learner):
 
     def adapt(self, weights: Weights, context: Context, support: Batch, descend: Descend) -> Weights:
         with self.backbone.on_support() as statistics:
-            embeddings = self.run_backbone(weights, context, support)
+            embeddings = self.run_backbone(weights, context, support).task
         classes = support.y if support.y.ndim == 2 else torch.stack([1 - support.y, support.y], -1)
         shares = classes * support.weight[:, None]
         return weights | statistics | {PROTOTYPES: (shares / shares.sum(0).clamp(min=1e-12)).T @ embeddings}
 
-    def outputs(self, adapted: Weights, context: Context, batch: Batch) -> Tensor:
+    def outputs(self, adapted: Weights, context: Context, batch: Batch) -> Outputs:
         weights = {name: value for name, value in adapted.items() if name != PROTOTYPES}
-        logits = -(self.run_backbone(weights, context, batch)[:, None] - adapted[PROTOTYPES]).square().sum(-1)
-        return logits.diff() if self.blueprint.objective == "binary" else logits
+        embeddings, classes = self.run_backbone(weights, context, batch)
+        logits = -(embeddings[:, None] - adapted[PROTOTYPES]).square().sum(-1)
+        return Outputs(logits.diff() if self.blueprint.objective == "binary" else logits, classes)

@@ -92,7 +92,7 @@ def _compile(function: Callable[..., Any], args: Sequence[Tensor], pointwise: bo
 
         # Fresh examples, because arguments that are views of one buffer would be compiled as that buffer.
         examples = [torch.empty_strided(a.shape, a.stride(), dtype=a.dtype, device=a.device) for a in args]
-        rewrites = {aten.mm.default: _rewrite_product, aten.bmm.default: _rewrite_product}
+        rewrites: dict[Any, Any] = dict.fromkeys([aten.mm.default, aten.bmm.default], _rewrite_product)
         if pointwise and any(arg.dtype == torch.bfloat16 for arg in args):
             rewrites[aten.sigmoid.default] = _rational_sigmoid
         settings = INDUCTOR_SETTINGS | {"aggressive_fusion": pointwise}

@@ -76,7 +76,7 @@ def _signature(saved: Saved) -> ModelSignature:
         for header, name in spellings.items()
     ]
     outputs: list[Any] = [ColSpec("double" if table.target else AnyType(), "prediction")]
-    outputs += [ColSpec("double", "probability")] * bool(table.label)
+    outputs += [ColSpec("double", name) for name in (["probability"] if table.label else ["lower", "upper"])]
     params = [ParamSpec(name, PARAM_TYPES[type(default)], default) for name, default in pyfunc.PARAMS.items()]
     return ModelSignature(Schema(columns), Schema(outputs), ParamSchema(params))
 

@@ -21,7 +21,7 @@ MAX_ROWS, MAX_CELLS = 100_000, 5_000_000
 MAX_LABELLED = {"label": 2_000, "target": 50_000}
 MAX_CLASSES, MAX_STEPS = 20, 100
 OWN_STEPS = -1
-PARAMS: dict[str, Any] = {"positive": "", "steps": OWN_STEPS, "scale": 1.0, "date_format": ""}
+PARAMS: dict[str, Any] = {"positive": "", "share": 0.0, "steps": OWN_STEPS, "scale": 1.0, "date_format": ""}
 ARRAY_COLUMN = "x"
 
 
@@ -52,7 +52,9 @@ class Served:
         is_null = pd.isna(scores.to_numpy())
         return scores.astype(object).mask(is_null, None) if is_null.any() else scores  # NaN is not JSON
 
-    def _score(self, data: pd.DataFrame, positive: str, steps: int, scale: float, date_format: str) -> pd.DataFrame:
+    def _score(
+        self, data: pd.DataFrame, positive: str, share: float, steps: int, scale: float, date_format: str
+    ) -> pd.DataFrame:
         require(len(data), "The request has no rows, or none of the columns in the model's signature.")
         require(len(data) <= MAX_ROWS, f"The request has {len(data):,} rows, and the limit is {MAX_ROWS:,}.")
         require(data.size <= MAX_CELLS, f"The request has {data.size:,} values, and the limit is {MAX_CELLS:,}.")
@@ -61,13 +63,16 @@ class Served:
         adaptation, labelled = self.model.saved.adaptation, self._labelled(data, positive)
         own = adaptation.classes[0] if adaptation.rest is not None else None
         if not labelled.any():
+            require(not share, "params.share goes with labelled rows. Otherwise give it to `adapt`.")
             asked = None if positive in ("", str(own)) else positive
             return self.model.predict(self._table(data), positive=asked, **options)
         require(
             not labelled.all(), f"Every row has a {self.answer!r}, so none is left to score. Make it null in those."
         )
         support, steps_asked = self._table(data[labelled]), None if steps == OWN_STEPS else steps
-        adapted = self.model.adapt(support, positive=positive or own, steps=steps_asked, **options)
+        adapted = self.model.adapt(
+            support, positive=positive or own, share=share or adaptation.share, steps=steps_asked, **options
+        )
         return adapted.predict(self._table(data[~labelled]), **options)
 
     def _labelled(self, data: pd.DataFrame, positive: str) -> np.ndarray:

@@ -45,7 +45,7 @@ def one_hot(y: NDArray[np.number], way: int) -> Values:
 
 def without_dropout(metadata: Values, *parts: tuple[Values, Values, Values]) -> Episode:
     """A block from metadata, (episodes, width), and from the x, y and weight of its supports and its queries."""
-    support, query = (Batch(tensor(x), tensor(y), tensor(w), torch.empty(*w.shape, 0)) for x, y, w in parts)
+    support, query = (Batch.plain(*map(tensor, part)) for part in parts)
     return Episode(tensor(metadata[:, None]), torch.empty(len(metadata), 1, 0), support, query)
 
 

@@ -17,6 +17,7 @@ class TaskConfig(Record):
     bounding_box: bool = False
     neighbours: int = Field(8, ge=0, le=100)
     neighbour_weight: float = Field(0.2, gt=0, le=1)
+    later_years: bool = False
     zero_shot: float = Field(0.1, ge=0, le=1)
     hard: float = Field(0, ge=0, le=1)
     cluster_size: tuple[int, int] | None = None

@@ -9,7 +9,7 @@ from timl_dist.data import geography
 from timl_dist.data.frames import Rows
 from timl_dist.tasks.config import TaskConfig
 from timl_dist.tasks.metadata import summarise
-from timl_dist.tasks.task_set import Pick, rows_by_key
+from timl_dist.tasks.task_set import MAX_SUPPORT, Pick, rows_by_key
 
 
 class History:
@@ -30,15 +30,17 @@ class History:
         """The task's rows, latest first, then those of each neighbour in turn."""
         return np.concatenate([self.rows[task], *(self.rows[other] for other in self.neighbours[task] if other >= 0)])
 
-    def support(self, task: int, year: float | None) -> Pick:
+    def support(self, task: int, year: float | None, later_too: bool = False) -> Pick:
         """Up to `shots` rows from earlier years. A row of the same year would give away that year's weather.
 
-        Without years, all the task's own rows.
+        Without years, all the task's own rows, up to `MAX_SUPPORT`.
         """
         rows = self.around(task)
         if self.year is None:
-            return self.pick(task, rows[: max(self.config.shots, len(self.rows[task]))])
-        return self.pick(task, rows[self.year[rows] < year][: self.config.shots])
+            return self.pick(task, rows[: max(self.config.shots, min(len(self.rows[task]), MAX_SUPPORT))])
+        return self.pick(
+            task, rows[self.year[rows] != year if later_too else self.year[rows] < year][: self.config.shots]
+        )
 
     def pick(self, task: int, rows: Rows) -> Pick:
         return Pick(rows, self.y[rows], np.where(self.task[rows] == task, 1.0, self.config.neighbour_weight))

@@ -94,6 +94,14 @@ class Metadata(Record):
         return np.array([field.role == "label" for field in self.fields for _ in range(field.width)], bool)
 
     @property
+    def class_entry(self) -> int | None:
+        """Where the class's own field starts."""
+        starts = np.cumsum([0, *(field.width for field in self.fields)]).tolist()
+        return next(
+            (at for at, f in zip(starts, self.fields, strict=False) if f.role == "label" and not f.members), None
+        )
+
+    @property
     def width(self) -> int:
         return sum(field.width for field in self.fields)
 

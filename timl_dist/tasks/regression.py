@@ -18,7 +18,7 @@ class RegressionTasks:
         self.history, self.store_row = History(facts.iloc[rows], y[rows], config), rows
         self.config, self.support_rows, self.query_rows = config, config.shots, config.queries
         self.asked = np.isin(rows, asked)
-        if (year := self.history.year) is not None:
+        if (year := self.history.year) is not None and not config.later_years:
             self.asked &= year > year.min()  # nothing comes before the first year to adapt on
         counts = np.bincount(self.history.task, self.asked)
         self.tasks = np.flatnonzero(counts)
@@ -40,7 +40,7 @@ class RegressionTasks:
             same_year = around[history.year[around] == year]
             if len(mine := same_year[history.task[same_year] == task]) > self.config.queries:
                 same_year = rng.permutation(mine)
-            query, support = same_year[: self.config.queries], history.support(task, year)
+            query, support = same_year[: self.config.queries], history.support(task, year, self.config.later_years)
         return self._in_store(support), self._in_store(history.pick(task, query))
 
     def _in_store(self, pick: Pick) -> Pick:

@@ -8,6 +8,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from timl_dist.data.frames import Rows
 
+MAX_SUPPORT = 2000
+"""The most rows of one class, or of one task, that a model adapts on. The kernel's cost grows with their cube."""
+
 
 class Pick(NamedTuple):
     """The rows of a support or query, with their answers and their weights in the loss."""

@@ -103,7 +103,8 @@ class Config(Record):
     @property
     def validation_tasks(self) -> TaskConfig:
         """How the split and its tasks are made."""
-        return checked(TaskConfig, self.tasks.model_dump() | self.validation.task_settings, "validation.task_settings")
+        given = self.tasks.model_dump() | self.validation.task_settings | {"later_years": False}
+        return checked(TaskConfig, given, "validation.task_settings")
 
     @property
     def per_worker(self) -> dict[str, float]:

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from timl_dist.data.store import Store
 from timl_dist.engines.engine import fits_vmap
 from timl_dist.errors import listing, require
@@ -12,7 +14,7 @@ from timl_dist.tasks.metadata import field_roles
 from timl_dist.tasks.relations import ClassGroups
 from timl_dist.tasks.task_set import class_keys
 from timl_dist.training.config import Config, Settings
-from timl_dist.training.methods import PRESETS
+from timl_dist.training.methods import PRESETS, Method
 from timl_dist.training.plan import make_blueprint
 
 MAX_BLOCK = 16
@@ -25,6 +27,9 @@ REGRESSION_THRESHOLD_SPREADS = 0.35
 DERIVED = ("train.engine", "train.compile", "train.block")
 """Settings that are worked out from the others where they are null."""
 
+OF_OTHER_LEARNERS = [
+    f"learner.{name}" for name in ("kind", "adapts", "order", "inner_lr", "inner_steps", "adapt_steps")
+]
 BACKBONES: dict[str, Settings] = {
     "mlp": {},
     "lstm": {"model.hidden": [128]},
@@ -41,8 +46,9 @@ COMPILE_COST_S = 25
 def resolve(store: Store, given: Settings, runs: float = 1) -> Config:
     """In rising order of precedence: the store's defaults, the backbone's, the method's preset, the given settings."""
     settings = _for_store(store)
-    first = Config.of(settings | given)
-    settings |= BACKBONES[first.model.backbone] | _for_episodes(store, first)
+    given = {"method": _method(store, Config.of(settings | given), given)} | given
+    first = Config.of(settings | PRESETS[given["method"]] | given)
+    settings |= _for_episodes(store, first) | _for_learner(store, first) | BACKBONES[first.model.backbone]
     config = Config.of(settings | PRESETS[first.method] | given)
     _check(store, config)
     train, derived = config.train, {}
@@ -62,6 +68,13 @@ def resolve(store: Store, given: Settings, runs: float = 1) -> Config:
     largest = MAX_IMAGE_BLOCK if compile and config.model.backbone == "conv4" else MAX_BLOCK
     block = train.block or math.ceil(shard / math.ceil(shard / largest))
     return Config.of(config.settings | derived | {"train.compile": compile, "train.block": block})
+
+
+def _method(store: Store, config: Config, given: Settings) -> Method:
+    """The kernel, unless the store or a setting speaks of the paper's learner."""
+    is_table = not store.schema.shape and config.model.backbone == "mlp" and not config.model.factory
+    is_paper = config.tasks.way or config.tasks.pooled or any(key in given for key in OF_OTHER_LEARNERS)
+    return "timl-kernel" if is_table and not is_paper else "timl"
 
 
 def gains_from_compiling(config: Config, runs: float = 1) -> bool:
@@ -90,6 +103,7 @@ def _check(store: Store, config: Config) -> None:
     require(
         store.manifest.hierarchy or not uses_hierarchy, "Clusters and class groups need an import with --hierarchy."
     )
+    require(not (config.learner.class_loss and config.model.factory), "learner.class_loss needs a built-in backbone.")
     require(schema.image or not config.augment.rotate, "augment.rotate needs a store of images.")
     require(
         not (tasks.way and tasks.zero_shot),
@@ -155,4 +169,26 @@ def _for_episodes(store: Store, config: Config) -> Settings:
         "forget.window": 100,
         "validation.by": "tasks" if store.schema.task else "place" if store.schema.lat else "samples",
         "validation.share": 0.1 if store.schema.lat else 0.2,
+    }
+
+
+def _for_learner(store: Store, config: Config) -> Settings:
+    schema, kind = store.schema, config.learner.kind
+    if schema.label:
+        is_binary = not (config.tasks.way or config.tasks.pooled or config.model.factory)
+        return {"learner.class_loss": 2.0} if is_binary and kind != "prototype" else {}
+    if kind != "kernel":
+        return {}
+    # Years are few, and a network soon memorises their weather.
+    steps = int(np.clip(store.index["task"].nunique() / 6, 100, 2000)) if schema.year else 1000
+    return {
+        "tasks.shots": 20,
+        "tasks.queries": 2 if schema.year else 8,
+        "tasks.neighbours": 0,
+        "tasks.later_years": True,
+        "augment.noise": 0.4 if schema.year and not schema.shape else 0,
+        "train.steps": steps,
+        "train.episodes_per_step": 64,
+        "train.lr": 0.005,
+        "validation.every": steps if schema.year else 100,
     }

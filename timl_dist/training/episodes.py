@@ -10,7 +10,7 @@ from timl_dist.data.store import Store
 from timl_dist.learners.episode import Episode, take
 from timl_dist.learners.learner import Learner
 from timl_dist.tasks.augment import augment
-from timl_dist.tasks.blocks import Picks, dropout_masks, one_hot, pad, without_dropout
+from timl_dist.tasks.blocks import Picks, dropout_masks, one_hot, pad, tensor, without_dropout
 from timl_dist.tasks.task_set import TaskSet
 from timl_dist.training.plan import Plan
 
@@ -28,8 +28,10 @@ class Episodes:
         self.config, self.spec, self.tasks, self.store, self.learner = plan.config, plan.spec, tasks, store, learner
         self.metadata = plan.spec.metadata.encode(tasks.facts)
         self.class_entries = plan.spec.metadata.class_entries & bool(plan.config.tasks.way)
-        if self.class_entries.any():
+        if self.class_entries.any() or plan.spec.blueprint.classes:
             self.label = store.index["label"].cat.codes.to_numpy()
+            self.class_output = pd.Index(plan.spec.classes).get_indexer(store.manifest.categories["label"])
+        if self.class_entries.any():
             self.class_metadata = plan.spec.metadata.encode(pd.DataFrame({"label": store.manifest.categories["label"]}))
 
     def pick(self, tasks: Rows, rng: np.random.Generator) -> Picked:
@@ -55,10 +57,13 @@ class Episodes:
             augment(x, raw, spec.table.inputs, config.augment, rng)
             metadata = spec.metadata.blur(metadata, config.metadata.unknown, config.metadata.noise, rng)
             support.weight[rng.random(len(tasks)) < config.tasks.zero_shot] = 0
-        if spec.takes_year:
+        if spec.blueprint.takes_year:
             x = spec.preparation.with_year(x, self.store.index["year"].to_numpy()[rows])
         parts = zip(np.hsplit(x, [support_rows]), (support, query), strict=True)
         block = without_dropout(metadata, *((x, one_hot(p.y, spec.blueprint.outputs), p.weight) for x, p in parts))
+        if training and (classes := spec.blueprint.classes):
+            own = one_hot(self.class_output[self.label[query.rows]] % classes, classes)
+            block = block._replace(query=block.query._replace(classes=tensor(own)))
         return self._with_dropout(block, rng) if training else block
 
     def _with_dropout(self, block: Episode, rng: np.random.Generator) -> Episode:

@@ -3,6 +3,8 @@
 from typing import Any, Literal
 
 Method = Literal[
+    "timl-kernel",
+    "kernel",
     "timl",
     "no-forgetfulness",
     "no-encoder",
@@ -23,6 +25,8 @@ _PROTOTYPES = {"learner.kind": "prototype", "tasks.zero_shot": 0}
 _FINE_TUNED = _MAML | {"metadata.fields": [], "learner.inner_lr": 0.03, "learner.adapt_steps": 50}
 
 PRESETS: dict[Method, dict[str, Any]] = {
+    "timl-kernel": {"learner.kind": "kernel"},
+    "kernel": {"learner.kind": "kernel", "learner.film": "none"},
     "timl": {},
     "no-forgetfulness": {"forget.enabled": False},
     "no-encoder": {"learner.film": "none", "learner.append_metadata": True},

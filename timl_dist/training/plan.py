@@ -100,7 +100,7 @@ def make_plan(store: Store, config: Config, validate: bool = True) -> Plan:
         table=schema,
         preparation=preparation,
         metadata=metadata,
-        blueprint=make_blueprint(schema, config, metadata.width, way),
+        blueprint=_with_classes(make_blueprint(schema, config, metadata.width, way), metadata, len(classes)),
         tasks=judged,
         classes=tuple(classes),
         store_fingerprint=store.manifest.fingerprint,
@@ -113,12 +113,19 @@ def make_plan(store: Store, config: Config, validate: bool = True) -> Plan:
 
 def make_blueprint(schema: Schema, config: Config, metadata_width: int, way: int) -> Blueprint:
     model, inputs = config.model, schema.inputs
-    if model.backbone == "yield-lstm":
-        require(schema.year and schema.target, "model.backbone 'yield-lstm' needs a --target and a --year.")
-        inputs = replace(inputs, features=inputs.features + 1)
+    takes_year = bool(schema.year and schema.target)
+    require(takes_year or model.backbone != "yield-lstm", "model.backbone 'yield-lstm' needs a --target and a --year.")
+    takes_year &= model.backbone == "yield-lstm" or config.learner.kind == "kernel"
+    inputs = replace(inputs, features=inputs.features + takes_year)
     objective: Objective = "regression" if schema.target else "multiclass" if way > 1 else "binary"
     source = find_source(model.factory) if model.factory else ""
-    return Blueprint(objective, inputs, metadata_width, model, config.learner, way, source)
+    return Blueprint(objective, inputs, metadata_width, model, config.learner, way, source, takes_year)
+
+
+def _with_classes(blueprint: Blueprint, metadata: Metadata, classes: int) -> Blueprint:
+    if not blueprint.learner.class_loss or blueprint.objective != "binary":
+        return blueprint
+    return replace(blueprint, classes=classes + 1, class_entry=metadata.class_entry)
 
 
 def _split(index: pd.DataFrame, config: Config, groups: ClassGroups, has_tasks: Callable[[Rows], bool]) -> Split:

@@ -15,6 +15,7 @@ from timl_dist.errors import require
 from timl_dist.inference.saved import RUN_MODEL, Saved
 from timl_dist.learners.build import build_learner
 from timl_dist.learners.objectives import METRIC
+from timl_dist.training.calibration import margins
 from timl_dist.training.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from timl_dist.training.config import OPERATIONAL, Config, Settings
 from timl_dist.training.curves import Curves
@@ -142,6 +143,7 @@ class Run:
 
     def _turn_to_refit(self) -> None:
         first, plan = self.state.progress, make_plan(self.store, self.config, validate=False)
+        first = replace(first, margins=margins(self.plan, self._kept))
         again = replace(first, steps=first.best_step or first.steps, step=0, earlier_steps=first.steps, skipped=[])
         with uninterrupted():
             self.plan, self.state = plan, State(plan, again)
@@ -163,6 +165,10 @@ class Run:
                 self.curves.note(event)
                 yield event
 
+    @property
+    def _kept(self) -> torch.Tensor:
+        return self.state.best if self.plan.validation and self.state.progress.best_step else self.state.params
+
     def _save(self) -> None:
         self._confirm_claim()
         write_checkpoint(self.out / CHECKPOINT, self.plan, self.state, self.curves.outbox)
@@ -170,10 +176,11 @@ class Run:
     def finish(self, started_s: float, run_id: str | None) -> Result:
         """Writes the model, the ledger and the result. `started_s` is `time.perf_counter` when the job began."""
         progress, spec = self.state.progress, self.plan.spec
-        flat = self.state.best if self.plan.validation and progress.best_step else self.state.params
+        if spec.table.target:
+            spec = spec.model_copy(update={"margins": tuple(progress.margins or margins(self.plan, self._kept))})
         saved = Saved(
             spec,
-            {name: value.numpy() for name, value in build_learner(spec.blueprint).named(flat).items()}
+            {name: value.numpy() for name, value in build_learner(spec.blueprint).named(self._kept).items()}
             | self.plan.frozen,
         )
         saved.write(self.out / RUN_MODEL)

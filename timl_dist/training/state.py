@@ -26,6 +26,8 @@ class Progress:
     skipped: list[int] = field(default_factory=list)
     """The steps whose gradient was not finite."""
     owes_validation: bool = False
+    margins: list[float] = field(default_factory=list)
+    """In a refit, those of the first fit's forecasts, since no rows are left to measure its own on."""
 
     @property
     def is_over(self) -> bool:

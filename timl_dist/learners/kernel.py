@@ -1,0 +1,140 @@
+"""Adapts in closed form: a Gaussian process on the support, whose mean and kernel are meta-learned.
+
+    output(x) = m(x) + k(x, S) (k(S, S) + noise)^-1 (y - m(S))
+
+For classes, y is +-1 and m is the class prior. For a number, m is the network's forecast.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from timl_dist.learners.config import Blueprint
+from timl_dist.learners.episode import Batch, Episode
+from timl_dist.learners.learner import Context, Descend, Learner, Outputs, Params, Weights
+from timl_dist.learners.objectives import batch_loss
+
+EMBEDDING_WIDTH = {"binary": 32, "multiclass": 64, "regression": 8}
+ROUNDING = 0.02
+"""Added to squared distances. It rounds off the kernel's tip, where float32 could not tell small distances apart."""
+UNADAPTED_SHARE = 0.1
+CENTRE, POINTS, COEFFICIENTS = "fit.centre", "fit.points", "fit.coefficients"
+
+
+class Scales(NamedTuple):
+    """Each is learned, as the logarithm of a factor on its first value."""
+
+    constant: Tensor
+    embedding: Tensor
+    second: Tensor
+    """The variance of the kernel on the inputs themselves, or for numbers on the year."""
+    noise: Tensor
+    output: Tensor
+
+
+FIRST_SCALES = {"classes": (1.0, 1.0, 1.0, 0.22, 3.3), "numbers": (0.3, 0.02, 0.05, 0.2, 1.0)}
+DECADES_REMEMBERED = 0.5
+
+
+class Described(NamedTuple):
+    mean: Tensor
+    points: list[Tensor]
+    """Where the rows lie, in the space of each kernel."""
+    classes: Tensor
+
+
+class KernelLearner(Learner):
+    def __init__(self, blueprint: Blueprint, seed: int = 0) -> None:
+        inputs, is_forecast = blueprint.inputs, blueprint.objective == "regression"
+        width = inputs.width - blueprint.takes_year
+        # A forecast also gets each input's departure from the task's usual value.
+        has_anomalies = is_forecast and blueprint.model.backbone == "mlp" and not blueprint.model.factory
+        given = replace(inputs, features=2 * width - inputs.grid_width) if has_anomalies else inputs
+        if is_forecast:
+            second = int(blueprint.takes_year)
+        else:
+            second = (width + inputs.grid_width - inputs.grid[1] if inputs.grid else width) * (inputs.kind == "series")
+        own = {"scales": len(Scales._fields), "stretch": second, "slopes": (2 * width + 1) * has_anomalies}
+        super().__init__(blueprint, EMBEDDING_WIDTH[blueprint.objective] + is_forecast, seed, given, own)
+        self.is_forecast, self.has_anomalies, self.width = is_forecast, has_anomalies, width
+        if has_anomalies:
+            nn.init.zeros_(self.backbone.get_parameter("head.weight")[0])
+
+    def adapt(self, weights: Weights, context: Context, support: Batch, descend: Descend) -> Weights:
+        return self._fit(weights, context, support)[0]
+
+    def outputs(self, adapted: Weights, context: Context, batch: Batch) -> Outputs:
+        rows, scales = self._describe(adapted, context, batch), self._scales(adapted)
+        value = rows.mean
+        if COEFFICIENTS in adapted:
+            known = adapted[POINTS].split([part.shape[-1] for part in rows.points], -1)
+            value = value + _covariance(scales, rows.points, list(known)) @ adapted[COEFFICIENTS]
+        return Outputs(value if self.is_forecast else scales.output * value, rows.classes)
+
+    def query_loss(self, params: Params, episode: Episode, descend: Descend) -> tuple[Tensor, Tensor]:
+        """A forecast's query is one year. So each row of its support counts as a query too, left out in turn."""
+        if not self.is_forecast:
+            return super().query_loss(params, episode, descend)
+        context, support, query = self.modulate(params, episode), episode.support, episode.query
+        adapted, inverse, residuals = self._fit(params.backbone, context, support)
+        left_out = adapted[COEFFICIENTS][:, 0] / inverse.diagonal()
+        on_support = support.weight @ (left_out.square() + UNADAPTED_SHARE * residuals[:, 0].square()) / 2
+        outputs, rows = self.outputs(adapted, context, query).task, (support.weight > 0).sum()
+        return (batch_loss("regression", outputs, query) + rows * on_support * query.weight.sum()) / (rows + 1), outputs
+
+    def _fit(self, weights: Weights, context: Context, support: Batch) -> tuple[Weights, Tensor, Tensor]:
+        """The adapted weights, the inverse of the support's covariance with its noise, and its residuals."""
+        if self.has_anomalies:  # the last entry is 1, or 0 for an empty support
+            usual = support.weight @ support.x[:, : self.width]
+            weights = weights | {CENTRE: torch.cat([usual, support.weight.sum()[None]])}
+        with self.backbone.on_support() as statistics:
+            rows, scales = self._describe(weights, context, support), self._scales(weights)
+        is_real = (support.weight > 0).to(support.x.dtype)
+        y = support.y.reshape(len(is_real), -1)
+        residuals = ((y if self.is_forecast else 2 * y - 1) - rows.mean) * is_real[:, None]
+        # A row that weighs more is trusted more. Padding has no covariance and no residual, and so no effect.
+        noise = scales.noise / (support.weight * is_real.sum() + 1 - is_real)
+        gram = _covariance(scales, rows.points, rows.points) * is_real * is_real[:, None] + noise.diag_embed()
+        inverse = torch.linalg.inv_ex(gram.double()).inverse
+        fit = {POINTS: torch.cat(rows.points, -1), COEFFICIENTS: (inverse @ residuals.double()).to(gram.dtype)}
+        return weights | statistics | fit, inverse.to(gram.dtype), residuals
+
+    def _scales(self, weights: Weights) -> Scales:
+        first = FIRST_SCALES["numbers" if self.is_forecast else "classes"]
+        return Scales(*(value * factor for value, factor in zip(first, weights["scales"].exp().unbind(), strict=True)))
+
+    def _describe(self, weights: Weights, context: Context, batch: Batch) -> Described:
+        network = {name: value for name, value in weights.items() if not name.startswith("fit.")}
+        x, year = batch.x[:, : self.width], batch.x[:, self.width :]
+        if self.has_anomalies:
+            centre = weights.get(CENTRE, x.new_zeros(self.width + 1))
+            batch = batch._replace(x=torch.cat([x, x * centre[-1] - centre[:-1]], -1))
+        embedding, classes = self.run_backbone(network, context, batch)
+        if self.is_forecast:
+            mean, second = embedding[:, :1], year / DECADES_REMEMBERED
+            if self.has_anomalies:
+                mean = mean + batch.x @ weights["slopes"][:-1, None] + year.sum(-1, True) * weights["slopes"][-1]
+        else:
+            mean, second = self.prior(weights, context, classes), self._with_changes(x)
+        points = [embedding / embedding.shape[-1] ** 0.5]
+        if "stretch" in weights:
+            points.append(second * (weights["stretch"].exp() / second.shape[-1] ** 0.5))
+        return Described(mean, points, classes)
+
+    def _with_changes(self, x: Tensor) -> Tensor:
+        """The inputs, and each band's change from one step to the next."""
+        inputs = self.blueprint.inputs
+        if not inputs.is_series:
+            return x
+        bands, end = inputs.grid[1], inputs.grid_width
+        return torch.cat([x, x[:, bands:end] - x[:, : end - bands]], -1)
+
+
+def _covariance(scales: Scales, these: list[Tensor], those: list[Tensor]) -> Tensor:
+    total = scales.constant
+    for variance, a, b in zip((scales.embedding, scales.second), these, those, strict=False):
+        squares = (a * a).sum(-1, True) + ((b * b).sum(-1) + ROUNDING) - a @ (2 * b).T
+        total = total + variance * (-squares.clamp(min=ROUNDING / 2).sqrt()).exp()
+    return total

@@ -17,7 +17,8 @@ from timing import CROP
 
 import timl_dist as timl
 from timl_dist.data.schema import Schema
-from timl_dist.importers.writer import write_store
+from timl_dist.importers.destination import destination
+from timl_dist.importers.writer import Contents, from_array, write_store
 from timl_dist.training.events import Stepped
 
 CLASSES, SAMPLES_PER_TASK = 4, 20
@@ -32,7 +33,10 @@ def write(path: Path, tasks: int) -> None:
     index["lat"], index["lon"] = np.array(np.divmod(site, 250)) / 2 + rng.uniform(0.1, 0.4, (2, len(rows)))
     names = {"bands": [f"b{band}" for band in range(BANDS)], "times": list(map(str, range(STEPS)))}
     schema = Schema(label="crop", task="site", lat="lat", lon="lon", time="step", **names)
-    write_store(path, schema, index, rng.standard_normal((len(rows), WIDTH), np.float32), {}, None)
+    with destination(path, False, "threads") as where:
+        write_store(
+            where, Contents(schema, index, from_array(rng.standard_normal((len(rows), WIDTH), np.float32), rows))
+        )
 
 
 def train(store: Path, steps: int, cache_mb: float, **options: Any) -> tuple[float, float, float, float]:

@@ -8,17 +8,24 @@ from timl_dist.errors import InputError, RunError
 if TYPE_CHECKING:
     from timl_dist.api import load, register, train
     from timl_dist.data.arrays import Arrays
-    from timl_dist.data.csv_file import Spelling
+    from timl_dist.data.spelling import Spelling
     from timl_dist.distributed.jobs import Job, submit
+    from timl_dist.distributed.scheduler import on_ray
     from timl_dist.evaluation.experiment import evaluate, experiment
     from timl_dist.importers.arrays import import_arrays
+    from timl_dist.importers.calendar import Calendar
     from timl_dist.importers.columns import Columns
+    from timl_dist.importers.cropharvest import import_cropharvest
+    from timl_dist.importers.cybench import import_cybench
+    from timl_dist.importers.histograms import import_histograms
     from timl_dist.importers.images import Clustered, import_images
+    from timl_dist.importers.rasters import import_rasters
     from timl_dist.importers.table import import_table
     from timl_dist.sweeps.sweep import sweep
 
 __all__ = [
     "Arrays",
+    "Calendar",
     "Clustered",
     "Columns",
     "InputError",
@@ -28,9 +35,14 @@ __all__ = [
     "evaluate",
     "experiment",
     "import_arrays",
+    "import_cropharvest",
+    "import_cybench",
+    "import_histograms",
     "import_images",
+    "import_rasters",
     "import_table",
     "load",
+    "on_ray",
     "register",
     "submit",
     "sweep",
@@ -42,12 +54,18 @@ _MODULE_OF = {
     "Clustered": "importers.images",
     "Columns": "importers.columns",
     "Job": "distributed.jobs",
-    "Spelling": "data.csv_file",
+    "Spelling": "data.spelling",
     "evaluate": "evaluation.experiment",
     "experiment": "evaluation.experiment",
     "import_arrays": "importers.arrays",
     "import_images": "importers.images",
     "import_table": "importers.table",
+    "Calendar": "importers.calendar",
+    "import_rasters": "importers.rasters",
+    "import_cropharvest": "importers.cropharvest",
+    "import_cybench": "importers.cybench",
+    "import_histograms": "importers.histograms",
+    "on_ray": "distributed.scheduler",
     "load": "api",
     "register": "api",
     "submit": "distributed.jobs",

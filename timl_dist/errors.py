@@ -13,6 +13,13 @@ class InputError(ValueError):
     """A file, column, argument or setting is wrong. The message says which."""
 
 
+class RowError(InputError):
+    """Takes a table's row, and the rest of the sentence that starts with it."""
+
+    def __str__(self) -> str:
+        return f"row {self.args[0]}{self.args[1]}"
+
+
 class RunError(RuntimeError):
     """A run cannot go on, though its inputs were well formed."""
 

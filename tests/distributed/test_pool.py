@@ -8,6 +8,7 @@ import ray
 from ray.core.generated.autoscaler_pb2 import ClusterConfig
 
 import timl_dist as timl
+from tests import tables
 from tests.chaos import add_node
 from tests.tables import SMALL
 from timl_dist.distributed.cluster import require_room
@@ -111,3 +112,12 @@ def test_an_autoscaling_cluster_is_waited_for_up_to_its_limit(cluster, crop_stor
         pool.load(plan)
         step(pool, 0)
     assert notices[-1] == "Workers at work: 1 of 2, on 1 node."
+
+
+def test_an_import_on_ray_gives_the_same_store_and_the_same_errors(cluster, crop_store):
+    table = tables.crops()
+    with timl.on_ray(cluster.address) as scheduler:
+        store = timl.import_table(table, "store", tables.CROP_COLUMNS, scheduler=scheduler)
+        with pytest.raises(timl.InputError, match=r"^the table: row 1, column 'evi_t1'"):
+            timl.import_table(table.assign(evi_t1="cloud"), "other", tables.CROP_COLUMNS, scheduler=scheduler)
+    assert store.manifest.fingerprint == crop_store.manifest.fingerprint

@@ -14,7 +14,10 @@ def problem(backbone, objective="binary", dtype=torch.float64, width=12, episode
     """Random parameters, the FiLM heads among them, and a block with dropout on and some rows padded."""
     torch.manual_seed(0)
     inputs, model = Inputs((5, 3), 2), ModelConfig(backbone, hidden=(width, width), recurrent=width)
-    learner = build_learner(Blueprint(objective, inputs, 4, model, LearnerConfig(inner_lr=0.05, **learner_settings)))
+    config = LearnerConfig(inner_lr=0.05, **learner_settings)
+    learner = build_learner(
+        Blueprint(objective, inputs, 4, model, config, classes=3 * bool(config.class_loss), class_entry=1)
+    )
     flat = learner.initial().to(dtype)
 
     def keep(rows, units):
@@ -23,7 +26,13 @@ def problem(backbone, objective="binary", dtype=torch.float64, width=12, episode
     def batch(rows):
         weight = (torch.arange(rows) < rows - torch.arange(episodes)[:, None] % 3).to(dtype)
         x, y = torch.randn(episodes, rows, inputs.width, dtype=dtype), torch.rand(episodes, rows, dtype=dtype).round()
-        return Batch(x, y, weight / weight.sum(1, keepdim=True), keep(rows, sum(learner.backbone.dropped)))
+        return Batch(
+            x,
+            y,
+            weight / weight.sum(1, keepdim=True),
+            keep(rows, sum(learner.backbone.dropped)),
+            torch.eye(3, dtype=dtype)[torch.randint(3, (episodes, rows))],
+        )
 
     block = Episode(torch.randn(episodes, 1, 4, dtype=dtype), keep(1, 224), batch(20), batch(8))
     return learner, flat + 0.05 * torch.randn_like(flat), block
@@ -61,6 +70,8 @@ def test_engines_agree_and_match_central_differences(backbone, objective, inner_
         {"adapts": "head"},
         {"order": 1},
         {"kind": "prototype"},
+        {"class_loss": 2},
+        {"kind": "kernel", "class_loss": 2},
     ],
 )
 def test_engines_agree_on_every_other_method(settings):
@@ -111,8 +122,7 @@ def test_the_compiled_convolutions_give_the_oracles_gradient():
     inputs, model = Inputs((2, 7, 6), 0, "image"), ModelConfig("conv4", (8, 8))
     learner = build_learner(Blueprint("multiclass", inputs, 0, model, LearnerConfig(), 3))
     support, query = (
-        Batch(torch.randn(2, 3, 84), torch.eye(3).repeat(2, 1, 1), torch.full((2, 3), 1 / 3), torch.empty(2, 3, 0))
-        for _ in range(2)
+        Batch.plain(torch.randn(2, 3, 84), torch.eye(3).repeat(2, 1, 1), torch.full((2, 3), 1 / 3)) for _ in range(2)
     )
     given = learner.initial(), Episode(torch.empty(2, 1, 0), torch.empty(2, 1, 0), support, query)
     compiled, oracle = build_engine("batched", learner, compile=True), build_engine("learn2learn", learner)

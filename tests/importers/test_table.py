@@ -81,7 +81,10 @@ def test_dates_that_read_two_ways_need_a_format():
 
 def test_a_long_table_in_many_partitions_holds_what_the_wide_one_does(tmp_path, monkeypatch):
     wide = imported(WIDE, tmp_path, name="wide")
-    monkeypatch.setattr("timl_dist.data.csv_file.PARTITION_BYTES", 1500)
+    monkeypatch.setattr("timl_dist.data.table_file.PARTITION_BYTES", 1500)
+    monkeypatch.setattr("timl_dist.importers.shuffle.BUCKET_BYTES", 5000)
+    monkeypatch.setattr("timl_dist.importers.writer.CHUNK_BYTES", 128)
+    monkeypatch.setattr("timl_dist.importers.writer.CHUNKS_PER_JOB", 3)
     long = imported(
         LONG.sample(frac=1, random_state=0).dropna(how="all", subset=["ndvi", "evi"]), tmp_path, LONG_COLUMNS
     )
@@ -107,18 +110,44 @@ def test_random_tables_come_back_from_a_store(data):
     table = pd.DataFrame(values, columns=["b1", "b2", "size"]).assign(id=[f"{n:03}" for n in range(rows)])
     table["crop"] = data.draw(st.lists(label, min_size=rows, max_size=rows))
     with tempfile.TemporaryDirectory() as folder:
-        store = imported(table, Path(folder), timl.Columns(id="id", label="crop", series=["b*"], features=["size"]))
+        columns = timl.Columns(id="id", label="crop", series=["b*"], features=["size"])
+        saved = table
+        if data.draw(st.booleans()):
+            saved = pd.wide_to_long(table, "b", "id", "step").reset_index().sample(frac=1, random_state=rows)
+            columns = replace(columns, series=["b"], time="step")
+        write, ending = data.draw(st.sampled_from([(saved.to_csv, "csv"), (saved.to_parquet, "parquet")]))
+        write(f"{folder}/table.{ending}", index=False)
+        store = timl.import_table(f"{folder}/table.{ending}", f"{folder}/store", columns)
         assert list(store.column("id")) == list(table["id"])
         assert list(store.index["label"]) == list(table["crop"])
         np.testing.assert_array_equal(all_values(store), np.array(values, np.float32))
 
 
-def test_unusable_samples_are_left_out_and_counted(tmp_path):
-    table = WIDE.copy()
+def test_each_unusable_row_is_left_out_with_its_reason(tmp_path):
+    table = pd.concat([WIDE, WIDE[7:8].assign(crop="oats"), WIDE[8:9]], ignore_index=True)
     table.loc[:1, "crop"] = None
     table.loc[2, table.columns[5:]] = -9999
-    report = imported(table, tmp_path).manifest.report
-    assert (report.samples, report.left_out) == (37, {"no crop": 2, "no values": 1})
+    table.loc[3, ["lat", "field"]] = 95, "=1+1"
+    table.loc[4, "field"] = None
+    store = imported(table, tmp_path)
+    assert Path(store.location, "left-out.csv").read_text().splitlines() == [
+        "row,id,reason",
+        "2,f0000,no crop",
+        "3,f0001,no crop",
+        "4,f0002,no values",
+        "5,'=1+1,an impossible position",
+        "6,,no field",
+        "9,f0007,conflicting labels",
+    ]
+    report = store.manifest.report
+    assert (report.samples, report.impossible_positions, report.conflicting_labels) == (34, 1, 1)
+    assert report.notes == {"have a row twice": 1}
+
+
+def test_duplicates_under_other_ids_are_counted(tmp_path):
+    copies = WIDE[:3].assign(field=["a", "b", "c"], crop=[*WIDE["crop"][:2], "oats"])
+    report = imported(pd.concat([WIDE, copies]), tmp_path).manifest.report
+    assert (report.samples, report.duplicates, report.conflicting_labels) == (43, 3, 2)
 
 
 def test_one_place_in_two_regions_is_reported(tmp_path):
@@ -136,7 +165,7 @@ def test_a_join_gives_what_pandas_merge_does(tmp_path, yield_store):
 
 def test_a_code_is_joined_though_a_spreadsheet_respelled_it(tmp_path):
     Path("places.csv").write_text("code,region\n01015,Coast\nAb,Hills\n7,Plain\n")
-    table = pd.DataFrame({"code": ["1015", "AB", "7.0", "8"], "crop": list("abcd"), "size": 1})
+    table = pd.DataFrame({"code": ["1015", "AB", "7.0", "8"], "crop": list("abcd"), "size": range(4)})
     store = imported(
         table, tmp_path, timl.Columns(label="crop", features=["size"], groups=["region"]), join="places.csv"
     )
@@ -164,8 +193,8 @@ MISTAKES = {
     "row 5, column 'evi_t2': inf is too large": (with_cell("evi_t2", "inf"), CROP_COLUMNS),
     "'1,234' has a comma": (with_cell("evi_t2", "1,234"), CROP_COLUMNS),
     "--decimal": ("crop;b1\na;1,234\n", timl.Columns(label="crop", series=["b*"])),
-    "row 5, column 'lat': 95 is an impossible position": (with_cell("lat", 95), CROP_COLUMNS),
-    "row 5 has no 'field'": (with_cell("field", ""), CROP_COLUMNS),
+    "most samples have an impossible position": (csv(WIDE.assign(lat=4_500_000)), CROP_COLUMNS),
+    "--date-format excel": (csv(LONG.assign(date=44_000 + pd.factorize(LONG["date"])[0])), LONG_COLUMNS),
     "'Rice' and 'rice'|'rice' and 'Rice'": (with_cell("crop", "Rice"), CROP_COLUMNS),
     "the id 'f0000' came before with another": (with_cell("field", "f0000"), CROP_COLUMNS),
     "gives a different value": (csv(pd.concat([LONG, LONG[:1].assign(ndvi=9)])), LONG_COLUMNS),
@@ -173,7 +202,7 @@ MISTAKES = {
     "Give each band its own --series": (csv(WIDE), replace(CROP_COLUMNS, series=["*vi_*"])),
     "more than one column is named 'crop'": (csv(WIDE.assign(CROP="x")), CROP_COLUMNS),
     "'soon' are not numbers": (with_cell("date", "soon", LONG), LONG_COLUMNS),
-    "a step of the season": (csv(pd.concat([LONG, NEXT_YEAR])), LONG_COLUMNS),
+    "such as --season 09-01": (csv(pd.concat([LONG, NEXT_YEAR])), LONG_COLUMNS),
     "Expected 21 columns": (csv(WIDE) + "f9,north\n", CROP_COLUMNS),
     "the limit is 2,000": (
         csv(pd.DataFrame(1, [0], ["c", *map(str, range(2001))])),

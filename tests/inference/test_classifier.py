@@ -187,7 +187,7 @@ def test_a_long_table_gives_a_row_for_each_sample_and_must_have_the_models_dates
 
 
 def test_a_file_scored_in_parts_gives_the_same_rows_and_a_late_mistake_leaves_no_file(classifier, monkeypatch):
-    monkeypatch.setattr("timl_dist.data.csv_file.PARTITION_BYTES", 4000)
+    monkeypatch.setattr("timl_dist.data.table_file.PARTITION_BYTES", 4000)
     table = tables.crops(40)
     table.to_csv("fields.csv", index=False)
     parts = list(classifier.predict_in_parts("fields.csv", positive="rice"))

@@ -12,7 +12,7 @@ def block():
     torch.manual_seed(0)
     weight = torch.rand(5, 30) * (torch.rand(5, 30) > 0.2)
     outputs = torch.randn(5, 30, 1).round(decimals=1)  # with ties
-    return outputs, Batch(outputs, torch.rand(5, 30).round(), weight / weight.sum(1, keepdim=True), outputs)
+    return outputs, Batch.plain(outputs, torch.rand(5, 30).round(), weight / weight.sum(1, keepdim=True))
 
 
 @pytest.mark.parametrize(("objective", "oracle"), [("binary", roc_auc_score), ("regression", root_mean_squared_error)])

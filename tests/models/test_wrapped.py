@@ -47,7 +47,7 @@ def test_the_second_order_gradient_matches_finite_differences(engine, function, 
     )
     torch.manual_seed(0)
     flat = learner.initial() + 0.1 * torch.randn_like(learner.initial())
-    support, query = (Batch(*(torch.rand(2, 4, *shape).double() for shape in ((10,), (), (), (0,)))) for _ in range(2))
+    support, query = (Batch.plain(*(torch.rand(2, 4, *shape).double() for shape in ((10,), (), ()))) for _ in range(2))
     block = Episode(torch.randn(2, 1, 3).double(), torch.empty(2, 1, 0), support, query)
 
     def run(flat):

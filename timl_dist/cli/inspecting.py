@@ -4,9 +4,10 @@ import json as json_module
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument
+from typer import Argument, Option
 
 from timl_dist.cli.options import Json
+from timl_dist.errors import require
 
 if TYPE_CHECKING:
     from upath import UPath
@@ -16,23 +17,37 @@ if TYPE_CHECKING:
     from timl_dist.inference.saved import Saved
 
 MOST_SHOWN = 8
+A_LINE_EACH = ("left_out", "first_left_out", "samples_that")
 
 
 def inspect(
-    path: Annotated[str, Argument(metavar="STORE|RUN|MODEL", help="What to describe.")], json: Json = False
+    path: Annotated[str, Argument(metavar="STORE|RUN|MODEL", help="What to describe.")],
+    picture: Annotated[
+        str | None, Argument(metavar="[FILE]", help="With --plot, the PNG file. By default STORE.png.")
+    ] = None,
+    plot: Annotated[bool, Option("--plot", help="Draw a store's samples on a map, and its seasonal curves.")] = False,
+    json: Json = False,
 ) -> None:
     """Describe a store, a run or a model."""
     from timl_dist.data.files import as_path, holds, is_mlflow_uri
     from timl_dist.data.store import ROOT_FILE, Store
 
     folder = None if is_mlflow_uri(path) else as_path(path)
-    if folder and holds(folder, ROOT_FILE):
+    require(plot or not picture, f"Name one thing to describe. To draw {picture}, pass --plot.")
+    if plot:
+        from timl_dist.evaluation.overview import draw_store
+
+        draw_store(store := Store(path), picture := picture or f"{as_path(store.location).stem}.png")
+        show(describe_store(store) | {"plot": picture}, json)
+    elif folder and holds(folder, ROOT_FILE):
         show(describe_store(Store(path)), json)
     else:
         show((folder and _describe_run(folder)) or _describe_saved(path), json)
 
 
 def describe_store(store: "Store") -> dict[str, Any]:
+    from timl_dist.data.store import LEFT_OUT_FILE
+
     schema, index, report = store.schema, store.index, store.manifest.report
     facts = {"store": store.location, "samples": len(store), **_inputs(schema), "gaps": round(report.gaps, 4)}
     if schema.label:
@@ -45,7 +60,12 @@ def describe_store(store: "Store") -> dict[str, Any]:
     facts["groups"] = {name: index[role].nunique() for role, name in schema.group_roles.items()}
     return facts | {
         "position": [name for name in (schema.lat, schema.lon) if name],
-        "left_out": report.left_out,
+        "polygons": len(store.manifest.categories["parcel"]) if schema.parcel else None,
+        "test_sets": store.manifest.test_sets,
+        **report.model_dump(
+            include={"tasks", "duplicates", "conflicting_labels", "impossible_positions", "left_out", "first_left_out"}
+        ),
+        "all_left_out": f"{store.location}/{LEFT_OUT_FILE}" if report.left_out else None,
         "samples_that": report.notes,
         "format_version": store.manifest.format_version,
         "fingerprint": store.manifest.fingerprint,
@@ -88,7 +108,9 @@ def describe_model(saved: "Saved") -> dict[str, Any]:
 
 
 def _inputs(schema: "Schema") -> dict[str, Any]:
-    return {name: list(getattr(schema, name)) for name in ("shape", "bands", "times", "features")}
+    lists = {name: list(getattr(schema, name)) for name in ("shape", "bands", "times", "features")}
+    ranges = {band: f"{low!r}:{high!r}" for band, (low, high) in schema.binned.items()}
+    return lists | {"season": schema.season and schema.season.model_dump(), "bin_ranges": ranges}
 
 
 def show(facts: Mapping[str, Any], json: bool) -> None:
@@ -96,8 +118,11 @@ def show(facts: Mapping[str, Any], json: bool) -> None:
         print(json_module.dumps(facts))
         return
     for key, value in facts.items():
-        if value not in (None, [], {}):
-            print(f"{key.replace('_', ' '):20}{_plain(value)}")
+        if key in A_LINE_EACH:
+            for number, entry in enumerate([{k: v} for k, v in value.items()] if isinstance(value, dict) else value):
+                print(f"{key.replace('_', ' ') * (not number):22}{_plain(entry)}")
+        elif value not in (None, [], {}):
+            print(f"{key.replace('_', ' '):22}{_plain(value)}")
 
 
 def _plain(value: Any) -> str:

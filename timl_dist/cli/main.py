@@ -18,8 +18,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 imports = typer.Typer(help="Turn files into a store to train on.", no_args_is_help=True)
-imports.command()(importing.table)
-imports.command()(importing.images)
+for kind in (
+    importing.table,
+    importing.rasters,
+    importing.images,
+    importing.cropharvest,
+    importing.histograms,
+    importing.cybench,
+):
+    imports.command()(kind)
 app.add_typer(imports, name="import")
 jobs = typer.Typer(help="Follow or stop a job that `timl submit` sent.", no_args_is_help=True)
 for action in (submitting.status, submitting.logs, submitting.stop):

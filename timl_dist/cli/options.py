@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Option
 
 if TYPE_CHECKING:
-    from timl_dist.data.csv_file import Spelling
+    from timl_dist.data.spelling import Spelling
 
 
 DecimalMark = Literal[".", ","]
@@ -15,7 +15,7 @@ Json = Annotated[bool, Option("--json", help="Print the result as one JSON objec
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result of this command.")]
 TrustCode = Annotated[bool, Option("--trust-code", help="Allow a model that holds its author's code to run it.")]
 Hierarchy = Annotated[
-    str | None, Option(metavar="FILE", help="Class groups: a CSV file of parent and child, WordNet's edges, or 'fao'.")
+    str | None, Option(metavar="FILE", help="Class groups: a table of parent and child, WordNet's edges, or 'fao'.")
 ]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting, such as train.steps=500. Repeatable.")
@@ -30,11 +30,18 @@ Decimal = Annotated[
     DecimalMark | None, Option(help="The decimal mark, where it is ambiguous.", rich_help_panel=SPELLING)
 ]
 DateFormat = Annotated[
-    str | None, Option(help="Such as %d/%m/%Y, where dates are ambiguous.", rich_help_panel=SPELLING)
+    str | None, Option(help="Such as %d/%m/%Y or excel, where dates are ambiguous.", rich_help_panel=SPELLING)
+]
+Sheet = Annotated[
+    str | None, Option(help="The sheet of a workbook, or the layer of a vector file.", rich_help_panel=SPELLING)
+]
+Nodata = Annotated[list[float] | None, Option(help="A value that means missing, as -9999 does. Repeatable.")]
+RasterScale = Annotated[
+    float | None, Option("--scale", help="Multiplies the values, in place of the files' own scale.")
 ]
 
 
-def spelling(encoding: str, decimal: DecimalMark | None, date_format: str | None) -> "Spelling":
-    from timl_dist.data.csv_file import Spelling
+def spelling(encoding: str, decimal: DecimalMark | None, date_format: str | None, sheet: str | None) -> "Spelling":
+    from timl_dist.data.spelling import Spelling
 
-    return Spelling(encoding, decimal, date_format)
+    return Spelling(encoding, decimal, date_format, sheet)

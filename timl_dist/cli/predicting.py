@@ -13,6 +13,7 @@ from timl_dist.cli.options import (
     ModelArgument,
     Overwrite,
     Register,
+    Sheet,
     TrustCode,
     spelling,
 )
@@ -27,7 +28,9 @@ Metadata = Annotated[
 
 def adapt(
     model: ModelArgument,
-    labels: Annotated[str, Argument(help="Labelled samples, as a CSV file or images laid out like those imported.")],
+    labels: Annotated[
+        str, Argument(help="Labelled samples, as tables or images laid out like those imported, or a store.")
+    ],
     out: Annotated[str, Option(metavar="MODEL2", help="The folder to write the adapted model to.")],
     positive: Annotated[str | None, Option(help="The label to detect. All others are then negative.")] = None,
     metadata: Metadata = None,
@@ -42,6 +45,7 @@ def adapt(
     encoding: Encoding = "utf-8",
     decimal: Decimal = None,
     date_format: DateFormat = None,
+    sheet: Sheet = None,
     overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
@@ -49,7 +53,7 @@ def adapt(
     from timl_dist import api, load
 
     api.check_name(register)
-    written = spelling(encoding, decimal, date_format)
+    written = spelling(encoding, decimal, date_format, sheet)
     adapted = load(model, trust_code, device).adapt(
         labels, positive=positive, metadata=_by_name(metadata), share=share, steps=steps, scale=scale, spelling=written
     )
@@ -62,7 +66,7 @@ def adapt(
 
 def predict(
     model: ModelArgument,
-    table: Annotated[str, Argument(help="Samples, as a CSV file or images laid out like those imported.")],
+    table: Annotated[str, Argument(help="Samples, as tables or images laid out like those imported, or a store.")],
     out: Annotated[str, Option(metavar="FILE", help="The CSV file to write.")],
     positive: Annotated[str | None, Option(help="With a model that is not adapted, the class to detect.")] = None,
     metadata: Metadata = None,
@@ -72,6 +76,7 @@ def predict(
     encoding: Encoding = "utf-8",
     decimal: Decimal = None,
     date_format: DateFormat = None,
+    sheet: Sheet = None,
     json: Json = False,
 ) -> None:
     """Score samples. With a model that is not adapted, this is zero-shot."""
@@ -79,7 +84,7 @@ def predict(
     from timl_dist.data.files import as_path, write_csv
 
     require(as_path(out).resolve() != as_path(table).resolve(), f"--out would replace the input, {table}.")
-    written = spelling(encoding, decimal, date_format)
+    written = spelling(encoding, decimal, date_format, sheet)
     counts = {"samples": 0, "without_values": 0}
 
     def counted(scores: Any) -> Any:

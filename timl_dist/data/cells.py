@@ -12,12 +12,21 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pandas.tseries.api import guess_datetime_format
 
-from timl_dist.data.csv_file import Spelling
-from timl_dist.errors import InputError, cell, listing, require
+from timl_dist.data.spelling import Spelling
+from timl_dist.errors import InputError, RowError, cell, listing, require
 
 MISSING = ["", "-", "--", "na", "n/a", "#n/a", "nan", "<na>", "null", "none"]
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 THOUSANDS_OR_DECIMAL = r"^[+-]?[1-9]\d{0,2},\d{3}$"
+COUNTED_DATES = {
+    "excel": (25_000, 75_000, {"unit": "D", "origin": "1899-12-30"}),
+    "unix": (1e8, 4e9, {"unit": "s"}),
+    "unix-ms": (1e11, 4e12, {"unit": "ms"}),
+}
+"""The range that recent dates have in each way of counting, and how pandas reads it."""
+TIME_IN_NAME = re.compile(
+    r"(?<!\d)(?:(?:19|20)\d\d[-_./]\d\d?(?:[-_./]\d\d?)?|\d\d[-_./]\d\d[-_./](?:19|20)\d\d|\d+)(?!\d)"
+)
 COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
 
 
@@ -26,8 +35,12 @@ def text(column: pd.Series) -> pd.Series:
 
     "3.0" becomes "3", since pandas and spreadsheets write whole numbers either way.
     """
-    cells = pc.utf8_trim_whitespace(pc.utf8_normalize(pa.array(column.astype("str")), "NFC"))
-    cells = pc.replace_substring_regex(cells, r"^(-?\d+)\.0$", r"\1")
+    cells = pa.array(column.astype("str"))
+    if not pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
+        cells = pc.utf8_normalize(cells, "NFC")
+    cells = pc.utf8_trim_whitespace(cells)
+    if pc.any(pc.ends_with(cells, ".0")).as_py():
+        cells = pc.replace_substring_regex(cells, r"^(-?\d+)\.0$", r"\1")
     return pd.Series(pd.array(pc.if_else(pc.equal(cells, ""), None, cells), "str"), column.index)
 
 
@@ -72,7 +85,7 @@ def _parse_numbers(frame: pd.DataFrame, spelling: Spelling) -> NDArray[np.float6
         position = pc.index(marked, True).as_py()
         column, row = divmod(position, len(frame))
         content = cell(listing([written[position].as_py()]))
-        raise InputError(f"row {frame.index[row]}, column {frame.columns[column]!r}: {content} {reason}")
+        raise RowError(frame.index[row], f", column {frame.columns[column]!r}: {content} {reason}")
 
     if spelling.decimal != ",":
         try:
@@ -98,12 +111,19 @@ def _parse_numbers(frame: pd.DataFrame, spelling: Spelling) -> NDArray[np.float6
 
 def times(written: Sequence[str], spelling: Spelling) -> list[str]:
     """Each time in one spelling: a plain number, or an ISO date."""
-    if not spelling.date_format and not all(COMPACT_DATE.fullmatch(time) for time in written):
-        parsed = pd.to_numeric(pd.Series(written, dtype="str").str.replace(",", "."), errors="coerce")
+    is_plain = spelling.date_format == "number"
+    if is_plain or not (spelling.date_format or all(COMPACT_DATE.fullmatch(time) for time in written)):
+        parsed = _counts(written)
         if np.isfinite(parsed).all():
+            for name, (low, high, _) in COUNTED_DATES.items():
+                require(
+                    is_plain or not parsed.between(low, high).all(),
+                    f"times such as {cell(listing(written, 2), 'these')} could be dates, or plain numbers. "
+                    f"If they are dates, pass --date-format {name}. If not, pass --date-format number.",
+                )
             return [f"{time:.15g}" for time in parsed]
     formats = [spelling.date_format] if spelling.date_format else _date_formats(written)
-    parsed_by_format = [pd.to_datetime(written, format=form, errors="coerce", utc=True) for form in formats]
+    parsed_by_format = [_dates(written, form) for form in formats]
     readings = {tuple(dates.strftime("%Y-%m-%dT%H:%M:%S")) for dates in parsed_by_format if dates.notna().all()}
     if not readings:
         odd = min((np.array(written)[dates.isna()] for dates in parsed_by_format), key=len)
@@ -119,15 +139,34 @@ def times(written: Sequence[str], spelling: Spelling) -> list[str]:
     return [date.removesuffix("T00:00:00") for date in readings.pop()]
 
 
+def _counts(written: Sequence[str]) -> pd.Series:
+    return pd.to_numeric(pd.Series(written, dtype="str").str.replace(",", "."), errors="coerce")
+
+
+def _dates(written: Sequence[str], form: str) -> pd.DatetimeIndex:
+    """A time with a zone becomes UTC."""
+    if form in COUNTED_DATES:
+        return pd.to_datetime(_counts(written).to_numpy(), errors="coerce", **COUNTED_DATES[form][2]).round("s")
+    try:
+        return pd.to_datetime(written, format=form, errors="coerce", utc=True)
+    except (ValueError, re.error) as error:
+        raise InputError(f"--date-format {form!r} is no format: {error}.") from None
+
+
 def _date_formats(written: Sequence[str]) -> list[str]:
     with warnings.catch_warnings(action="ignore"):  # pandas warns when a date cannot have the order asked for
         guesses = {guess_datetime_format(time, dayfirst) for time in written[:50] for dayfirst in (False, True)}
     return ["ISO8601", *sorted(form for form in guesses if form and not re.match(r"%Y.?%d", form))]
 
 
+def is_date(time: str) -> bool:
+    """Of a result of `times`."""
+    return bool(re.match(r"\d{4}-", time))
+
+
 def time_order(time: str) -> tuple[float, str]:
     """The sort key of a result of `times`."""
-    return (0.0, time) if re.match(r"\d{4}-", time) else (float(time), "")
+    return (0.0, time) if is_date(time) else (float(time), "")
 
 
 def check_case(labels: Iterable[str], column: str) -> None:

@@ -82,27 +82,33 @@ def staged(target: Location, last: str = "") -> Iterator[UPath]:
     target = as_path(target)
     if target.protocol not in OBJECT_STORES:
         target.parent.mkdir(parents=True, exist_ok=True)
-    draft, old = (target.with_name(f".{secrets.token_hex(4)}-{kind}-{target.name}") for kind in ("partial", "old"))
+    draft = target.with_name(f".{secrets.token_hex(4)}-partial-{target.name}")
     try:
         yield draft
-        if isinstance(draft, Path):
-            if draft.is_dir() and target.is_dir():
-                target.rename(old)
-            draft.replace(target)
-        elif last:
-            _copy_folder(draft, target, last)
-        else:
-            draft.fs.mv(draft.path, target.path)
+        move(draft, target, last)
     finally:
-        if old.exists() and not target.exists():
-            old.rename(target)
-        _remove(draft)
-        _remove(old)
+        remove(draft)
+
+
+def move(draft: UPath, target: UPath, last: str = "") -> None:
+    """Replaces the target. See `staged` for `last`."""
+    if isinstance(draft, Path) and draft.is_dir() and target.is_dir():
+        old = target.rename(target.with_name(f".{secrets.token_hex(4)}-old-{target.name}"))
+        try:
+            draft.replace(target)
+        finally:
+            remove(old) if target.exists() else old.rename(target)
+    elif isinstance(draft, Path):
+        draft.replace(target)
+    elif last:
+        _copy_folder(draft, target, last)
+    else:
+        draft.fs.mv(draft.path, target.path)
 
 
 def _copy_folder(draft: UPath, target: UPath, last: str) -> None:
-    _remove(target / last)
-    _remove(target)
+    remove(target / last)
+    remove(target)
     names = [file.removeprefix(f"{draft.path}/") for file in draft.fs.find(draft.path)]
     for batch in ([name for name in names if name != last], [last]):
         if batch:
@@ -112,10 +118,10 @@ def _copy_folder(draft: UPath, target: UPath, last: str) -> None:
 def remove_drafts(folder: UPath) -> None:
     """Those that a killed writer left in a folder that nobody else writes to."""
     for draft in folder.glob(".????????-partial-*"):
-        _remove(draft)
+        remove(draft)
 
 
-def _remove(path: UPath) -> None:
+def remove(path: UPath) -> None:
     if isinstance(path, Path) and path.is_dir():
         shutil.rmtree(path)
     elif path.exists():
@@ -144,6 +150,22 @@ def _inert(frame: pd.DataFrame) -> pd.DataFrame:
 def holds(folder: UPath, name: str) -> bool:
     with reaching(folder, "reached"):
         return (folder / name).is_file() if isinstance(folder, Path) else (folder / name).exists()
+
+
+def files_named(source: Location, endings: tuple[str, ...]) -> list[str]:
+    """The file itself, those with these endings in a folder, or those that fit a pattern, in order of name."""
+    path = as_path(source)
+    if path.is_file():
+        return [str(source)]
+    if path.is_dir():
+        found = [
+            str(file) for file in path.iterdir() if file.name.lower().endswith(endings) and file.name[0] not in "._~"
+        ]
+        require(found, f"{source} holds no file that ends in {', '.join(sorted(endings))}.")
+    else:
+        found = [path.fs.unstrip_protocol(file) if path.protocol else file for file in path.fs.glob(path.path)]
+        require(found, f"{source} does not exist.")
+    return sorted(found)
 
 
 def is_vacant(path: Location) -> bool:

@@ -1,21 +1,25 @@
-"""From a table laid out as a schema says, to samples. Import, `adapt` and `predict` all read through here."""
+"""From a table laid out as a schema says, to its rows' roles and values."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from timl_dist.data import cells
-from timl_dist.data.csv_file import Spelling
 from timl_dist.data.schema import Lookup, Schema, fold
-from timl_dist.errors import InputError, cell, listing, require
+from timl_dist.data.seasons import on_steps
+from timl_dist.data.spelling import Spelling
+from timl_dist.errors import InputError, RowError, cell, listing, require
 
 Values = NDArray[np.float32]
 Rows = NDArray[np.intp]
+MAX_MEASUREMENT = 1e30
+MAX_DEGREES = {"lat": 90, "lon": 360}
 
 
 @dataclass(frozen=True)
@@ -34,8 +38,7 @@ class Samples:
         return self if is_all else Samples(self.index.iloc[rows], values)
 
 
-@dataclass(frozen=True)
-class Parsed:
+class Parsed(NamedTuple):
     """A table's rows, before those of one sample are put together."""
 
     index: pd.DataFrame
@@ -96,29 +99,46 @@ def parse(
     held = [position for position, name in enumerate(schema.value_columns) if name]
     names = [*filter(None, schema.value_columns), *numeric.values()]
     table = cells.numbers(frame, spelling, names)
-    table[np.isin(table, schema.nodata)] = np.nan
-    table[:, : len(held) - len(schema.features)] *= scale
-    limits = [{schema.lat: 90.0, schema.lon: 360.0}.get(name, 1e30) for name in names]
-    for row, column in np.argwhere(np.abs(table) > limits)[:1]:
-        what = "an impossible position" if limits[column] <= 360 else "too large to be a measurement"
-        what += ": it is infinite" * bool(np.isinf(table[row, column]))
-        raise InputError(f"row {frame.index[row]}, column {names[column]!r}: {cell(table[row, column])} is {what}.")
-
-    values = np.full((len(frame), len(schema.value_columns)), np.nan, np.float32)
-    values[:, held] = table[:, : len(held)]
+    measured = len(held) - len(schema.features)
+    for marker in schema.nodata:
+        table[table == marker] = np.nan
+    if scale != 1:
+        table[:, :measured] *= scale
+    if max(np.fmax.reduce(table, None, initial=0), -np.fmin.reduce(table, None, initial=0)) > MAX_MEASUREMENT:
+        row, column = np.argwhere(np.abs(table) > MAX_MEASUREMENT)[0]
+        what = "too large to be a measurement" + ": it is infinite" * bool(np.isinf(table[row, column]))
+        raise RowError(frame.index[row], f", column {names[column]!r}: {cell(table[row, column])} is {what}.")
+    values = table[:, : len(held)].astype(np.float32, order="C")
+    if len(held) < len(schema.value_columns):
+        values, given = np.full((len(frame), len(schema.value_columns)), np.nan, np.float32), values
+        values[:, held] = given
+    if schema.series_steps:
+        series, features = np.hsplit(values, [len(schema.series)])
+        series = series.reshape(len(values), len(schema.series_steps), len(schema.bands))
+        series = on_steps(series, np.array(schema.series_steps), len(schema.times))
+        values = np.hstack([series.reshape(len(values), schema.inputs.grid_width), features])
     roles = {role: column.array for role, column in index.items()} | dict(
         zip(numeric, table[:, len(held) :].T, strict=True)
     )
     time = cells.text(frame[schema.time]) if schema.time else None
-    if time is not None:
-        require_filled(index["id"], schema.id)
-        require_filled(time, schema.time)
     return Parsed(pd.DataFrame(roles, frame.index, copy=False), values, time)
 
 
 def require_filled(column: pd.Series, name: object) -> None:
     for row in column.index[column.isna()][:1]:
-        raise InputError(f"row {row} has no {name!r}.")
+        raise RowError(row, f" has no {name!r}.")
+
+
+def off_the_globe(index: pd.DataFrame) -> dict[str, NDArray[np.bool_]]:
+    """Marks the impossible latitudes, and the impossible longitudes."""
+    return {role: np.abs(index[role].to_numpy()) > limit for role, limit in MAX_DEGREES.items() if role in index}
+
+
+def require_possible(index: pd.DataFrame, schema: Schema) -> None:
+    for role, marked in off_the_globe(index).items():
+        for at in np.flatnonzero(marked)[:1]:
+            what = f"{cell(index[role].iloc[at])} is an impossible position. Positions are in degrees"
+            raise RowError(index.index[at], f", column {schema.roles[role]!r}: {what}. Are the two swapped?")
 
 
 def _require_values(present: set[str], schema: Schema) -> None:
@@ -136,58 +156,3 @@ def _require_values(present: set[str], schema: Schema) -> None:
             "The season must be the one that the model was trained on. A date with no values needs an empty column.",
         )
     raise InputError(f"there is no column {listing(missing)}.")
-
-
-def gather(index: pd.DataFrame, schema: Schema) -> tuple[pd.DataFrame, Rows]:
-    """One row for each id, in order of first appearance, and for each given row the position of its sample."""
-    sample, ids = pd.factorize(index["id"])
-    if len(ids) == len(index):
-        return index, sample
-    merged = index.groupby(sample).first()
-    for role in index.columns.drop("id"):
-        clashes = (index[role].array != merged[role].array[sample]) & index[role].notna().to_numpy()
-        for row in np.flatnonzero(clashes)[:1]:
-            raise InputError(
-                f"row {index.index[row]}: {cell(f'the id {ids[sample[row]]!r}', 'its id')} "
-                f"came before with another {schema.roles[role]!r}. "
-                "An id must name one sample, of one season."
-            )
-    return merged.set_axis(index.index[np.unique(sample, return_index=True)[1]]), sample
-
-
-def place(out: Values, sample: Rows, step: Rows | None, values: Values, rows: Sequence[object], schema: Schema) -> None:
-    """Writes each row's values into its sample in `out`, which starts as NaN. Two values for one place are refused."""
-    row, column = np.nonzero(~np.isnan(values))
-    position, bands = column, len(schema.bands)
-    if step is not None:
-        position = np.where(column < bands, step[row] * bands + column, column - bands + schema.inputs.grid_width)
-    flat, where, given = out.reshape(-1), sample[row] * out.shape[1] + position, values[row, column]
-    before = flat[where]
-    flat[where] = given
-    for clash in np.flatnonzero((flat[where] != given) | ((before != given) & ~np.isnan(before)))[:1]:
-        hint = "" if schema.time else " If the table has a row for each date, name that column with --time."
-        raise InputError(
-            f"row {rows[row[clash]]}, column {schema.value_columns[column[clash]]!r}: "
-            f"another row of the same sample gives a different value.{hint}"
-        )
-
-
-def to_samples(
-    frame: pd.DataFrame, schema: Schema, spelling: Spelling, scale: float, roles: Collection[str]
-) -> tuple[Samples, Rows]:
-    """A whole table's samples, and the position of each one's first row. Its times must be among the schema's."""
-    parsed = parse(frame, schema, spelling, scale, roles)
-    if parsed.time is None:
-        return Samples(parsed.index, parsed.values), np.arange(len(frame))
-    code, written = pd.factorize(parsed.time)
-    steps = pd.Index(schema.times).get_indexer(cells.times(list(written), spelling) if len(written) else [])
-    require(
-        (steps >= 0).all(),
-        f"the times {cell(listing(written[steps < 0], 3), 'of some rows')} are not among "
-        f"the model's {len(schema.times)} dates, "
-        f"which run from {schema.times[0]} to {schema.times[-1]}.",
-    )
-    index, sample = gather(parsed.index, schema)
-    values = np.full((len(index), schema.inputs.width), np.nan, np.float32)
-    place(values, sample, steps[code], parsed.values, frame.index, schema)
-    return Samples(index, values), np.unique(sample, return_index=True)[1]

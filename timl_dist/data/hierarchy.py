@@ -54,7 +54,20 @@ class Hierarchy:
         """Each class's cluster or, with no range of sizes, its parents. A class with neither is left out."""
         if sizes:
             return {name: (node,) for node, members in self.clusters(classes, sizes).items() for name in members}
-        return {node: tuple(sorted(parents)) for node, parents in self.graph.pred.items() if parents}
+        found = {node: tuple(sorted(parents)) for node, parents in self.graph.pred.items() if parents}
+        for root in set(classes).intersection(self.graph) - set(found):  # it stands for the groups below it, or is one
+            found[root] = tuple(sorted(child for child in self.graph[root] if self.graph[child])) or (root,)
+        return found
+
+    def related(self, classes: Sequence[str]) -> dict[str, tuple[list[str], list[str]]]:
+        """Each class that has other classes below or above it, with those below and those above."""
+        known = set(classes).intersection(self.graph)
+        below = {name: sorted(nx.descendants(self.graph, name) & known) for name in sorted(known) if self.graph[name]}
+        above = defaultdict(list)
+        for name, others in below.items():
+            for other in others:
+                above[other].append(name)
+        return {name: (below.get(name, []), above[name]) for name in classes if below.get(name) or name in above}
 
     def distances(self, targets: Sequence[str]) -> dict[str, int]:
         """Each connected node's number of edges from the nearest target."""

@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from timl_dist.data.archives import open_zip
 from timl_dist.data.files import Location
 from timl_dist.data.schema import ImageStyle
 from timl_dist.errors import InputError, require
@@ -74,15 +75,16 @@ class ImageSource:
 
 
 @contextmanager
-def open_images(location: Location) -> Iterator[ImageSource]:
+def open_images(location: Location, names: list[str] | None = None) -> Iterator[ImageSource]:
+    """`names` spares the search for them."""
     path = Path(str(location))
     require(path.exists(), f"{location} does not exist.")
     if path.is_dir():
-        yield ImageSource(path, list(_file_names(path)), location)
+        yield ImageSource(path, names or list(_file_names(path)), location)
     else:
         require(zipfile.is_zipfile(path), f"{location} is neither a folder nor a zip file.")
-        with zipfile.ZipFile(path) as archive:
-            yield ImageSource(zipfile.Path(archive), archive.namelist(), location)
+        with open_zip(str(path), location) as archive:
+            yield ImageSource(zipfile.Path(archive), names or archive.namelist(), location)
 
 
 def _file_names(root: Path) -> Iterator[str]:

@@ -8,6 +8,8 @@ from timl_dist.models.config import Inputs
 
 MAX_STEPS = 2_000
 MAX_VALUES_PER_SAMPLE = 100_000
+MAX_COLUMNS = 200_000
+USUAL_NAMES = {"lat": ("lat", "latitude"), "lon": ("lon", "longitude", "long", "lng")}
 
 
 class Record(BaseModel):
@@ -32,6 +34,13 @@ class ImageStyle(Record):
     invert: bool = False
 
 
+class Season(Record):
+    start: str
+    """MM-DD."""
+    days: int
+    step_days: int
+
+
 class Schema(Record):
     """Each name is a folded column name."""
 
@@ -43,14 +52,21 @@ class Schema(Record):
     year: str | None = None
     lat: str | None = None
     lon: str | None = None
+    parcel: str | None = None
+    """The polygon that a pixel lies in."""
     features: tuple[str, ...] = ()
     bands: tuple[str, ...] = ()
     times: tuple[str, ...] = ()
-    """Numbers or ISO dates, in order."""
+    """Numbers or ISO dates, in order. With a season, the MM-DD on which each step starts."""
+    season: Season | None = None
+    is_cut_short: bool = False
+    """Whether later times are ignored."""
     time: str | None = None
     """In a long table, the column of times. The bands then name columns."""
     series: tuple[str | None, ...] = ()
     """In a wide table, the column of each time and band, time first. None where a band lacks that time."""
+    series_steps: tuple[int, ...] = ()
+    """In a wide table with a season, the step of each of the columns' times."""
     nodata: tuple[float, ...] = (-9999.0,)
     joined: Lookup | None = None
     numbers: tuple[str, ...] = ()
@@ -58,6 +74,8 @@ class Schema(Record):
     shape: tuple[int, ...] = ()
     """Of a sample that is an image or an array, and so has no columns of values."""
     image: ImageStyle | None = None
+    binned: dict[str, tuple[float, float]] = {}
+    """For histograms of (times, bands, bins), each band and the range that its bins cover."""
     headers: dict[str, str] = {}
     """The imported table's spelling of each column name, where it differs."""
 
@@ -80,13 +98,26 @@ class Schema(Record):
         return (*(self.bands if self.time else self.series), *self.features)
 
     @property
+    def value_channels(self) -> tuple[str, ...]:
+        """The channel of each of those columns."""
+        return (
+            *self.bands * (1 if self.time or not self.bands else len(self.series) // len(self.bands)),
+            *self.features,
+        )
+
+    @property
+    def value_names(self) -> tuple[str | None, ...]:
+        """What to call each value of a wide table's sample."""
+        return (*(self.bands * len(self.times) if self.series_steps else self.series), *self.features)
+
+    @property
     def group_roles(self) -> dict[str, str]:
         return {f"group_{level}": name for level, name in enumerate(self.groups)}
 
     @property
     def text_roles(self) -> dict[str, str]:
         """From role to column. An index of samples names its columns by role, so that no user's name can clash."""
-        roles = {"id": self.id, "label": self.label, "task": self.task, **self.group_roles}
+        roles = {"id": self.id, "label": self.label, "task": self.task, "parcel": self.parcel, **self.group_roles}
         return {role: name for role, name in roles.items() if name}
 
     @property
@@ -106,4 +137,6 @@ class Schema(Record):
 
     @property
     def columns(self) -> list[str]:
-        return [name for name in dict.fromkeys((*self.roles.values(), self.time, *self.value_columns)) if name]
+        """All that a table may be read by."""
+        names = (*self.roles.values(), self.time, *self.value_columns, *(self.joined.keys if self.joined else ()))
+        return [name for name in dict.fromkeys(names) if name]

@@ -20,6 +20,9 @@ from timl_dist.errors import InputError, require
 
 FORMAT_VERSION = 1
 ROOT_FILE, MANIFEST_KEY = "zarr.json", "timl"
+TEST_PART = "test"
+"""In a store with test sets, the second group of the samples that are scored."""
+LEFT_OUT_FILE = "left-out.csv"
 LOCAL_READERS, REMOTE_READERS = 1, 16
 MEMORY_OVERHEAD = 1.1
 """What a cached chunk takes, with the gaps that the allocator leaves, relative to its values."""
@@ -29,8 +32,14 @@ class ImportReport(Record):
     samples: int
     gaps: float
     """The share of values that are missing."""
+    tasks: int
+    """With default settings, before any rows are held out."""
+    duplicates: int
+    conflicting_labels: int
+    impossible_positions: int
     left_out: dict[str, int] = {}
-    """From a reason to the number of samples that it kept out."""
+    """From a reason to the number of samples that it kept out. `LEFT_OUT_FILE` lists them."""
+    first_left_out: list[str] = []
     notes: dict[str, int] = {}
     """From something worth knowing to the number of stored samples that it concerns."""
 
@@ -43,6 +52,8 @@ class Manifest(Record):
     """For each role that is stored as codes, the text of each code."""
     hierarchy: list[tuple[str, str]] = []
     """Edges from a parent to a child, above the classes."""
+    test_sets: dict[str, str] = {}
+    """The outermost groups that a benchmark tests on, and the positive class of each."""
     chunk_samples: int
     report: ImportReport
 
@@ -97,6 +108,18 @@ class Store:
         for role, categories in self.manifest.categories.items():
             columns[role] = pd.Categorical.from_codes(columns[role], pd.Index(categories, dtype="str"))
         return pd.DataFrame(columns)
+
+    @cached_property
+    def ids(self) -> NDArray[np.object_]:
+        return self.column("id")
+
+    @cached_property
+    def parcel_sizes(self) -> Rows:
+        """For the first pixel of each polygon, how many it has. For the others 0, and for any other sample 1."""
+        parcel = self.column("parcel") if self.schema.parcel else np.arange(len(self))
+        starts, sizes = np.flatnonzero(np.diff(parcel, prepend=-1)), np.zeros(len(self), np.intp)
+        sizes[starts] = np.diff(starts, append=len(self))
+        return sizes
 
     def column(self, name: str) -> NDArray[Any]:
         """A whole array."""

@@ -1,6 +1,7 @@
 """Reads what remote calls gave, and tells a worker's fault from an error that any worker would meet."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import ray
@@ -17,14 +18,20 @@ class Fault(str):
 SILENT = Fault("missed its deadline")
 
 
-def result(call: Any, timeout_s: float | None = None) -> Any:
-    """An exception in the remote call arrives as itself if a user can put it right, with no remote traceback."""
+@contextmanager
+def unwrapped() -> Iterator[None]:
+    """An exception in a remote call arrives as itself if a user can put it right, with no remote traceback."""
     try:
-        return ray.get(call, timeout=timeout_s)
+        yield
     except ray.exceptions.RayTaskError as error:
         if isinstance(error.cause, InputError | RunError):
             raise error.cause from None
         raise
+
+
+def result(call: Any, timeout_s: float | None = None) -> Any:
+    with unwrapped():
+        return ray.get(call, timeout=timeout_s)
 
 
 def outcome(call: Any) -> Any:

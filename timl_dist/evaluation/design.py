@@ -30,6 +30,7 @@ class Folds(Record):
     random: int | None = Field(None, ge=2, le=MAX_FOLDS)
     classes: int | None = Field(None, ge=2)
     clusters: int | None = Field(None, ge=1)
+    test_sets: Literal[True] | None = None
 
 
 class Design(Record):
@@ -84,7 +85,9 @@ def completed(design: Design, store: Store, config: Config) -> Design:
     if schema.target:
         methods = ["timl", "no-metadata", "network", "forest", "county-mean"]
         methods += ["deep-gp"] * bool(schema.lat) + ["trend"] * bool(schema.year)
-    if way and not (schema.task or schema.lat):
+    if store.manifest.test_sets:
+        folds = Folds(test_sets=True)
+    elif way and not (schema.task or schema.lat):
         groups = store.manifest.class_groups
         folds = Folds(clusters=len(groups) // 4) if len(groups) >= 8 else Folds(classes=way)
     elif schema.groups and len(store.manifest.categories["group_0"]) > 1:
@@ -115,6 +118,8 @@ def make_folds(folds: Folds, store: Store) -> list[Fold]:
         require(years, f"The store has no year from {folds.temporal[0]} to {folds.temporal[1]} with an earlier one.")
         unseen = UNSEEN_TASKS if is_forecast else 0
         return [Fold(f"{year:g}", HoldoutConfig(year=year, unseen_tasks=unseen)) for year in years]
+    if folds.test_sets:
+        return [Fold("test sets", HoldoutConfig(by="test_sets"))]
     if folds.classes or folds.clusters:
         by: Literal["classes", "clusters"] = "classes" if folds.classes else "clusters"
         return [Fold(f"unseen {by}", HoldoutConfig(by=by, count=folds.classes or folds.clusters or 0))]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from timl_dist.data.frames import Rows
-from timl_dist.data.store import Store
+from timl_dist.data.store import TEST_PART, Store
 from timl_dist.evaluation.design import Design
 from timl_dist.tasks.config import TaskConfig
 from timl_dist.tasks.holdout import Holdout
@@ -33,6 +33,8 @@ def make_draws(store: Store, holdout: Holdout, design: Design, config: TaskConfi
     rng = np.random.default_rng(0)
     if store.schema.target:
         return [draw for draw in _forecasts(store, holdout, design, rng) if len(draw.query)]
+    if design.folds.test_sets:
+        return list(_test_sets(store, design, rng))
     if config.way:
         return list(_episodes(store, holdout.test, design, config, rng))
     return list(_one_against_the_rest(store, holdout.test, design, rng))
@@ -53,6 +55,25 @@ def _one_against_the_rest(store: Store, test: Rows, design: Design, rng: np.rand
             )
             for shots in (0, *design.shots):
                 yield Draw(name, shots, number, np.concatenate([side[:shots] for side in shuffled]), query, name)
+
+
+def _test_sets(store: Store, design: Design, rng: np.random.Generator) -> Iterator[Draw]:
+    """A side with fewer labels than asked for gives all that it has."""
+    index = store.index
+    for region, positive in store.manifest.test_sets.items():
+        inside, is_test, is_positive = (
+            index["group_0"] == region,
+            index["group_1"] == TEST_PART,
+            index["label"] == positive,
+        )
+        sides = [np.flatnonzero(inside & ~is_test & (is_positive == side)) for side in (True, False)]
+        for number in range(design.draws if all(map(len, sides)) else 0):
+            shuffled = [rng.permutation(side) for side in sides]
+            for shots in (0, *design.shots):
+                support = np.concatenate([side[:shots] for side in shuffled])
+                yield Draw(
+                    f"{positive} in {region}", shots, number, support, np.flatnonzero(inside & is_test), positive
+                )
 
 
 def _episodes(store: Store, test: Rows, design: Design, config: TaskConfig, rng: np.random.Generator) -> Iterator[Draw]:

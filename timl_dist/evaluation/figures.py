@@ -38,9 +38,15 @@ class Plot(NamedTuple):
 
 
 @contextmanager
-def _plot(plots: list[Plot], title: str, caption: str) -> Iterator[Axes]:
+def styled() -> Iterator[None]:
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, with its own fonts
+        yield
+
+
+@contextmanager
+def _plot(plots: list[Plot], title: str, caption: str) -> Iterator[Axes]:
+    with styled():
         figure = Figure((8, 4.2), layout="constrained")
         yield (axes := figure.subplots())
         drawn = [artist for artist in (*axes.lines, *axes.collections) if artist.get_gid()]

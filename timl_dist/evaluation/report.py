@@ -80,6 +80,10 @@ def _protocol(folds: Folds) -> str:
         return f"Each {folds.leave_out} is left out of training in turn, with all samples within 100 m of it."
     if folds.temporal:
         return f"Each year from {folds.temporal[0]} to {folds.temporal[1]} is tested after training on earlier years."
+    if folds.test_sets:
+        return (
+            "The benchmark's regions are left out of training. Labels come from each, and its own test set is scored."
+        )
     if folds.cells:
         return "Whole map cells are left out of training in turn."
     if folds.random:

@@ -4,13 +4,14 @@ from typing import Any
 
 from timl_dist.data import frames
 from timl_dist.data.arrays import Arrays
-from timl_dist.data.csv_file import Spelling
 from timl_dist.data.files import Location
 from timl_dist.data.schema import MAX_VALUES_PER_SAMPLE, Schema, fold
+from timl_dist.data.spelling import Spelling
 from timl_dist.data.store import Store
 from timl_dist.errors import require
+from timl_dist.importers.destination import destination
 from timl_dist.importers.hierarchy import read_hierarchy
-from timl_dist.importers.writer import check_destination, store_order, write_store
+from timl_dist.importers.writer import Contents, from_array, store_order, write_store
 
 ANSWER = "y"
 NAMED_ROLES = ("task", "year", "lat", "lon")
@@ -22,7 +23,6 @@ def import_arrays(data: Any, store: Location, *, hierarchy: Location | None = No
     A y of floats is a number to learn, and any other is a class. In the metadata, "task", "year", "lat" and "lon" have
     those roles. Other floats describe a task, and anything else is a group.
     """
-    check_destination(store, overwrite)
     relations = read_hierarchy(hierarchy, Spelling()) if hierarchy else None
     with frames.about("the data"):
         arrays = Arrays.of(data)
@@ -44,5 +44,7 @@ def import_arrays(data: Any, store: Location, *, hierarchy: Location | None = No
         index = frames.parse(table, schema, Spelling()).index
         for role in schema.essential_roles:
             frames.require_filled(index[role], schema.roles[role])
+        frames.require_possible(index, schema)
     order = store_order(index, schema)
-    return write_store(store, schema, index.iloc[order], x.reshape(len(x), -1)[order], {}, relations)
+    with destination(store, overwrite, "threads") as where:
+        return write_store(where, Contents(schema, index.iloc[order], from_array(x, order), hierarchy=relations))

@@ -5,14 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from timl_dist.data import cells
-from timl_dist.data.csv_file import Spelling, matching
-from timl_dist.data.schema import Schema, fold
+from timl_dist.data.schema import USUAL_NAMES, Schema, fold
+from timl_dist.data.spelling import Spelling
+from timl_dist.data.table_file import matching
 from timl_dist.errors import listing, require, suggestion
-
-USUAL_NAMES = {"lat": ("lat", "latitude"), "lon": ("lon", "longitude", "long", "lng")}
-TIME_IN_NAME = re.compile(
-    r"(?<!\d)(?:(?:19|20)\d\d[-_./]\d\d?(?:[-_./]\d\d?)?|\d\d[-_./]\d\d[-_./](?:19|20)\d\d|\d+)(?!\d)"
-)
 
 
 @dataclass(frozen=True)
@@ -32,8 +28,7 @@ class Columns:
     lon: str | None = None
 
     def __post_init__(self) -> None:
-        require(bool(self.label) != bool(self.target), "Name either --label, for classes, or --target, for a number.")
-        require(self.series or self.features, "Name the columns to learn from, with --series or --features.")
+        require(not (self.label and self.target), "Name either --label, for classes, or --target, for a number.")
         require(self.task or not self.target, "A --target needs --task: the column whose every value is a task.")
         require(not self.time or (self.id and self.series), "--time needs --series, and --id to join a sample's rows.")
         for flag, names in (("series", self.series), ("features", self.features), ("groups", self.groups)):
@@ -46,11 +41,13 @@ class Columns:
 
     @property
     def patterns(self) -> list[str]:
-        return [fold(name) for name in (*self.single.values(), *self.groups, *self.series, *self.features)]
+        """All that a header may be expected to name."""
+        named = (*self.single.values(), *self.groups, *self.series, *self.features)
+        return [*map(fold, named), *USUAL_NAMES["lat"], *USUAL_NAMES["lon"]]
 
 
 def resolve(columns: Columns, header: Sequence[str], spelling: Spelling) -> Schema:
-    """The schema of a table with this folded header. A long table's times are not known yet."""
+    """The schema of a table with this folded header. Its times are a wide table's own, and not yet steps."""
     header = sorted(filter(None, set(header)))
 
     def find(flag: str, pattern: str, among: Sequence[str] = header) -> list[str]:
@@ -71,7 +68,7 @@ def resolve(columns: Columns, header: Sequence[str], spelling: Spelling) -> Sche
             single[role] = found[0]
     require(("lat" in single) == ("lon" in single), "the table has half a position. Name both --lat and --lon.")
     groups = tuple(dict.fromkeys(find_one("group", pattern) for pattern in columns.groups))
-    answer = single.get("label") or single["target"]
+    answer = single.get("label") or single.get("target")
     others = [*groups, *(name for role, name in single.items() if role not in ("label", "target"))]
     require(answer not in others, f"the column {answer!r} is what the model predicts, so it can have no other role.")
 
@@ -86,14 +83,16 @@ def resolve(columns: Columns, header: Sequence[str], spelling: Spelling) -> Sche
     require(len(in_series) == sum(map(len, series)), "two --series fit the same column.")
     named = (name for pattern in columns.features for name in find_values("features", pattern))
     features = tuple(name for name in dict.fromkeys(named) if name not in in_series)
-    layout = {"bands": tuple(in_series)} if columns.time else _wide_layout(columns.series, series, spelling)
+    layout = (
+        {"bands": tuple(in_series)} if columns.time or not series else _wide_layout(columns.series, series, spelling)
+    )
     return Schema.model_validate({**single, **layout, "groups": groups, "features": features})
 
 
 def _wide_layout(patterns: Sequence[str], series: list[list[str]], spelling: Spelling) -> dict[str, object]:
     by_band: dict[str, dict[str, str]] = {}
     for pattern, names in zip(patterns, series, strict=True):
-        found = {name: list(TIME_IN_NAME.finditer(name)) for name in names}
+        found = {name: list(cells.TIME_IN_NAME.finditer(name)) for name in names}
         timeless = [name for name in names if not found[name]]
         require(
             not timeless,

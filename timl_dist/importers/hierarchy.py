@@ -5,9 +5,11 @@ from importlib.resources import files
 import pandas as pd
 
 from timl_dist.data import cells, frames
-from timl_dist.data.csv_file import CsvFile, Spelling
 from timl_dist.data.files import Location
 from timl_dist.data.hierarchy import Hierarchy
+from timl_dist.data.spelling import Spelling
+from timl_dist.data.table_file import TableFile
+from timl_dist.data.tables import open_table
 from timl_dist.errors import InputError, require
 
 COLUMNS = ["parent", "child"]
@@ -15,25 +17,27 @@ MAX_EDGES = 1_000_000
 
 
 def read_hierarchy(source: Location, spelling: Spelling) -> Hierarchy:
-    """From a CSV file with the columns parent and child, from WordNet's `parent child` lines, or "fao"."""
+    """From a table with the columns parent and child, from WordNet's `parent child` lines, or "fao"."""
     if source == "fao":
         source, spelling = str(files(__package__) / "fao_groups.csv"), Spelling()
-    file = CsvFile(source, COLUMNS, spelling)
+    file = open_table(source, COLUMNS, spelling)
     with frames.about(source):
         if set(COLUMNS) <= set(file.names):
             table = frames.select(file.read(COLUMNS), COLUMNS)[COLUMNS].apply(cells.text).dropna(how="all")
             frames.require_filled(table["child"], "child")
             table = table.dropna()  # a row with no parent names a root
         else:
-            table = _wordnet_edges(file)
+            table = _wordnet_edges(file, spelling)
         require(len(table) <= MAX_EDGES, f"it has over {MAX_EDGES:,} edges.")
         return Hierarchy(table.itertuples(index=False, name=None))
 
 
-def _wordnet_edges(file: CsvFile) -> pd.DataFrame:
+def _wordnet_edges(file: TableFile, spelling: Spelling) -> pd.DataFrame:
     advice = "it needs the columns 'parent' and 'child', or two names on each line with a space between."
     try:
-        table = pd.read_csv(file.path, sep=r"\s+", header=None, dtype="str", na_filter=False, encoding=file.encoding)
+        table = pd.read_csv(
+            file.path, sep=r"\s+", header=None, dtype="str", na_filter=False, encoding=spelling.encoding
+        )
     except ValueError:
         raise InputError(advice) from None
     require(len(file.names) == 1 and table.shape[1] == 2 and (table != "").all(axis=None), advice)

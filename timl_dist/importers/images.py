@@ -1,30 +1,29 @@
 """Imports folders or zip files of images."""
 
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 from typing import Any
 
-import dask
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from PIL import Image
 
 from timl_dist.data import cells
-from timl_dist.data.csv_file import Spelling
-from timl_dist.data.files import Location
+from timl_dist.data.files import Location, absolute
 from timl_dist.data.hierarchy import Hierarchy
 from timl_dist.data.images import ImageSource, open_images
 from timl_dist.data.schema import MAX_VALUES_PER_SAMPLE, ImageStyle, Schema
+from timl_dist.data.spelling import Spelling
 from timl_dist.data.store import Store
 from timl_dist.errors import listing, require
+from timl_dist.importers.destination import destination
 from timl_dist.importers.hierarchy import read_hierarchy
-from timl_dist.importers.writer import check_destination, write_store
+from timl_dist.importers.writer import Contents, write_store
 
 DEFAULT_MAX_SIZE = 84
-IMAGES_PER_JOB = 512
 IMAGES_LOOKED_AT = 100
 
 
@@ -52,9 +51,9 @@ def import_images(
     scheduler: Any = "threads",
 ) -> Store:
     """Images are cropped square and resized to `size`, by default their own up to 84 pixels."""
-    check_destination(store, overwrite)
     relations = read_hierarchy(hierarchy, Spelling()) if hierarchy else None
     with ExitStack() as stack:
+        where = stack.enter_context(destination(store, overwrite, scheduler))
         opened = [
             stack.enter_context(open_images(one)) for one in ([sources] if isinstance(sources, Location) else sources)
         ]
@@ -65,18 +64,21 @@ def import_images(
         images = [(opened[source], path) for source, path in zip(index["source"], index["id"], strict=True)]
         style, shape = ImageStyle(invert=invert), _shape(images, size)
         schema = Schema(id="image", label="label", groups=("group",) * ("group_0" in index), shape=shape, image=style)
-        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="timl-import-"))
-        values = np.memmap(Path(scratch, "values"), np.uint8, "w+", shape=(len(index), schema.inputs.width))
+        found = [(absolute(source.location), path) for source, path in images]
 
-        def decode(start: int) -> None:
-            for row, (source, path) in enumerate(images[start : start + IMAGES_PER_JOB], start):
-                values[row] = source.read(path, shape, style)
+        def loader(part: slice) -> Callable[[], NDArray[np.uint8]]:
+            return partial(_decode, found[part], shape, style)
 
-        dask.compute(*map(dask.delayed(decode), range(0, len(index), IMAGES_PER_JOB)), scheduler=scheduler)
-        return write_store(store, schema, index, values, left_out, relations, scheduler)
+        return write_store(where, Contents(schema, index, loader, left_out, relations))
 
 
-def _index(sources: list[ImageSource]) -> tuple[pd.DataFrame, dict[str, int]]:
+def _decode(found: list[tuple[str, str]], shape: tuple[int, ...], style: ImageStyle) -> NDArray[np.uint8]:
+    with ExitStack() as stack:
+        sources = {place: stack.enter_context(open_images(place, [path])) for place, path in dict(found).items()}
+        return np.array([sources[place].read(path, shape, style) for place, path in found])
+
+
+def _index(sources: list[ImageSource]) -> tuple[pd.DataFrame, pd.DataFrame]:
     table = pd.concat([source.table().assign(source=n) for n, source in enumerate(sources)], ignore_index=True)
     index = table.dropna(subset="label").rename(columns={"image": "id", "group": "group_0"})
     require(len(index), f"{sources[0].location} needs a folder for each class, with its images inside.")
@@ -85,7 +87,7 @@ def _index(sources: list[ImageSource]) -> tuple[pd.DataFrame, dict[str, int]]:
         index = index.drop(columns="group_0")
     elif (index.groupby("label")["group_0"].nunique() > 1).any():
         index["label"] = index["group_0"] + "/" + index["label"]
-    return index, {"no class folder": len(table) - len(index)} if len(table) > len(index) else {}
+    return index, pd.DataFrame({"id": table["image"][table["label"].isna()], "reason": "no class folder"})
 
 
 def _shape(images: list[tuple[ImageSource, str]], size: int | None) -> tuple[int, int, int]:

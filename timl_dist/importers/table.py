@@ -1,195 +1,196 @@
-"""Imports a wide or long CSV table.
+"""Imports wide or long tables. Only the index of samples is held in memory."""
 
-Dask parses a few partitions at a time and spills their values to disk. Only the index of samples is held in memory.
-"""
-
-import tempfile
-from collections.abc import Iterator, Sequence
-from itertools import islice
-from pathlib import Path
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
-import dask
 import numpy as np
 import pandas as pd
+from upath import UPath
 
 from timl_dist.data import cells, frames
-from timl_dist.data.csv_file import CsvFile, Spelling
+from timl_dist.data.assembly import assemble
 from timl_dist.data.files import Location
-from timl_dist.data.frames import Rows, Values, about
-from timl_dist.data.schema import MAX_STEPS, MAX_VALUES_PER_SAMPLE, Lookup, Schema, fold
+from timl_dist.data.schema import Schema, fold
+from timl_dist.data.seasons import OUTSIDE, Placed, one_season, place_times
+from timl_dist.data.spelling import Spelling
 from timl_dist.data.store import Store
-from timl_dist.errors import listing, require
-from timl_dist.importers.columns import USUAL_NAMES, Columns, resolve
+from timl_dist.data.table_file import TableFile
+from timl_dist.data.tables import Source, open_tables
+from timl_dist.errors import InputError, RowError, listing, require
+from timl_dist.importers import shuffle
+from timl_dist.importers.calendar import Calendar, check_size, with_steps
+from timl_dist.importers.columns import Columns, resolve
+from timl_dist.importers.destination import Destination, destination
 from timl_dist.importers.hierarchy import read_hierarchy
-from timl_dist.importers.writer import check_destination, store_order, write_store
+from timl_dist.importers.jobs import run_jobs
+from timl_dist.importers.joins import read_lookup, remembered
+from timl_dist.importers.report import IMPOSSIBLE, TWO_LABELS, missing_roles, require_some, sift
+from timl_dist.importers.writer import Contents, write_store
 
-PARTITIONS_AT_ONCE = 4
-MIN_SHARE_OF_DATES = 0.2
+ROWS_A_FILE = 2**40
+"""A row is known by its number, plus this for each earlier file."""
 
 
 class Partition(NamedTuple):
-    index: pd.DataFrame
-    """Its samples. One whose rows span partitions is in each of them."""
-    has_values: np.ndarray
+    spill: shuffle.Spill
     times: list[str]
-    """Its distinct times, as written."""
-    spill: Path
+    """The distinct ones, as written."""
+    left_out: pd.DataFrame
 
 
 def import_table(
-    source: Location,
+    source: Source | Sequence[Source],
     store: Location,
     columns: Columns,
     *,
-    join: Location | None = None,
+    join: Source | None = None,
     hierarchy: Location | None = None,
     nodata: Sequence[float] = (),
+    calendar: Calendar | None = None,
     spelling: Spelling | None = None,
     overwrite: bool = False,
     scheduler: Any = "threads",
 ) -> Store:
-    """Imports the CSV file `source`. `join` is a second file, left-joined on the column names that they share."""
-    check_destination(store, overwrite)
-    spelling = spelling or Spelling()
-    relations = read_hierarchy(hierarchy, spelling) if hierarchy else None
-    expected = [*columns.patterns, *USUAL_NAMES["lat"], *USUAL_NAMES["lon"]]
-    file = CsvFile(source, expected, spelling)
-    joined = CsvFile(join, [*expected, *file.names], spelling) if join else None
-    with about(source):
-        schema = resolve(columns, [*file.names, *(joined.names if joined else ())], spelling)
-    schema = schema.model_copy(update={"nodata": tuple(sorted({*schema.nodata, *nodata}))})
-    lookup = _read_lookup(joined, file, schema, spelling) if joined else None
-    with tempfile.TemporaryDirectory(prefix="timl-import-") as scratch:
-        with about(source):
-            parts = list(_parse_partitions(file, schema, lookup, spelling, Path(scratch), scheduler))
-            require(sum(len(part.index) for part in parts), "it has a header but no rows.")
-            schema, steps = _find_times(parts, schema, spelling)
-            index, destinations, left_out = _arrange(parts, schema)
-            values = _assemble(parts, destinations, steps, len(index), schema, Path(scratch))
-        spelled = {fold(header): header.strip() for header in (*(joined.header if joined else ()), *file.header)}
-        headers = {name: spelled[name] for name in (*schema.columns, *(lookup.keys if lookup else ()))}
-        headers = {name: header for name, header in headers.items() if header != name}
-        schema = schema.model_copy(update={"joined": _remembered(lookup, schema), "headers": headers})
-        return write_store(store, schema, index, values, left_out, relations, scheduler)
+    """`source` is one or more files, folders, patterns or DataFrames. `join` is left-joined on the shared columns."""
+    require(columns.label or columns.target, "Name either --label, for classes, or --target, for a number.")
+    require(columns.series or columns.features, "Name the columns to learn from, with --series or --features.")
+    spelling, calendar = spelling or Spelling(), calendar or Calendar()
+    require(columns.series or calendar == Calendar(), "--season, --step-days and --until need --series.")
+    with destination(store, overwrite, scheduler) as where:
+        relations = read_hierarchy(hierarchy, spelling) if hierarchy else None
+        files = open_tables(source, columns.patterns, spelling)
+        joined = [] if join is None else open_tables(join, [*columns.patterns, *files[0].names], spelling)
+        require(len(joined) < 2, "--join takes one file.")
+        with _about(files):
+            schema = resolve(columns, [name for file in (*files, *joined) for name in file.names], spelling)
+        lookup = read_lookup(joined[0], files[0], schema, spelling) if joined else None
+        schema = schema.model_copy(update={"nodata": tuple(sorted({*schema.nodata, *nodata})), "joined": lookup})
+        spelled = {fold(header): header.strip() for file in (*joined, *files) for header in file.header}
+        with _about(files):
+            contents = _gather(
+                files, schema if schema.time else _wide_steps(schema, calendar), calendar, spelling, where
+            )
+            schema = contents.schema.model_copy(update={"joined": remembered(lookup, schema)})
+            headers = {name: spelled[name] for name in schema.columns if spelled[name] != name}
+            return write_store(
+                where, contents._replace(schema=schema.model_copy(update={"headers": headers}), hierarchy=relations)
+            )
 
 
-def _read_lookup(joined: CsvFile, file: CsvFile, schema: Schema, spelling: Spelling) -> Lookup:
-    with about(joined.path):
-        keys = sorted(set(joined.names) & set(file.names) - {""})
-        require(keys, f"it shares no column name with {file.path}, so there is nothing to join on.")
-        wanted = [*keys, *schema.columns]
-        frame = frames.select(joined.read(wanted), wanted)
-        texts = [name for name in frame if name in (*keys, *schema.text_roles.values(), schema.time)]
-        table = frame[texts].apply(cells.text)
-        numeric = frame.columns.drop(texts)
-        table[numeric] = cells.numbers(frame[numeric], spelling)
-        table = table.dropna(subset=keys).drop_duplicates()
-        repeated = table.index[table.duplicated(keys)]
-        require(repeated.empty, f"rows {listing(repeated)} repeat an earlier row's {listing(keys)} with other values.")
-        return Lookup(keys=tuple(keys), columns=table.astype(object).where(table.notna(), None).to_dict("list"))
+@contextmanager
+def _about(files: list[TableFile]) -> Iterator[None]:
+    try:
+        yield
+    except RowError as error:
+        number, row = divmod(error.args[0], ROWS_A_FILE)
+        raise InputError(f"{files[number].path}: {RowError(row, error.args[1])}") from None
+    except InputError as error:
+        if str(error).startswith(tuple(file.path for file in files)):
+            raise
+        raise InputError(f"{files[0].path}{' and the other tables' * (len(files) > 1)}: {error}") from None
 
 
-def _remembered(lookup: Lookup | None, schema: Schema) -> Lookup | None:
-    """A model remembers what was joined to its tasks or groups, but never a sample's values or an answer."""
-    if lookup is None or not set(lookup.keys) <= {schema.task, *schema.groups}:
-        return None
-    kept = {name: column for name, column in lookup.columns.items() if name not in (schema.label, schema.target)}
-    return Lookup(keys=lookup.keys, columns=kept)
+def _wide_steps(written: Schema, calendar: Calendar) -> Schema:
+    if not written.bands:
+        check_size(written)
+        return written
+    schema = with_steps(written, written.times, calendar)
+    step = one_season(written.times, schema)
+    series = np.array(written.series, object).reshape(len(step), -1)[step != OUTSIDE]
+    steps = step[step != OUTSIDE].tolist() if schema.season else []
+    return schema.model_copy(update={"series": tuple(series.flat), "series_steps": tuple(steps)})
 
 
-def _parse_partitions(
-    file: CsvFile, schema: Schema, lookup: Lookup | None, spelling: Spelling, scratch: Path, scheduler: Any
-) -> Iterator[Partition]:
-    wanted = [*schema.columns, *(lookup.keys if lookup else ())]
-
-    def parse(frame: pd.DataFrame, spill: Path) -> Partition:
-        frame = frames.select(frame, wanted).dropna(how="all")
-        frame = frames.join(frame, lookup)
-        parsed = frames.parse(frame, schema, spelling)
-        index, sample = parsed.index, np.arange(len(frame))
-        if schema.id:
-            frames.require_filled(index["id"], schema.id)
-            index, sample = frames.gather(index, schema)
-        time, times = pd.factorize(parsed.time) if parsed.time is not None else (sample[:0], [])
-        np.savez(spill, sample=sample, time=time, values=parsed.values, rows=frame.index.to_numpy())
-        has_values = np.bincount(sample, ~np.isnan(parsed.values).all(1), len(index)) > 0
-        return Partition(index, has_values, list(times), spill)
-
-    jobs = (dask.delayed(parse)(frame, scratch / f"{n}.npz") for n, frame in enumerate(file.partitions(wanted)))
-    while window := list(islice(jobs, PARTITIONS_AT_ONCE)):
-        yield from dask.compute(*window, scheduler=scheduler)
-
-
-def _find_times(parts: list[Partition], schema: Schema, spelling: Spelling) -> tuple[Schema, dict[str, int]]:
-    """Completes a long table's schema, and gives the step of each time as written."""
-    steps: dict[str, int] = {}
+def _gather(
+    files: list[TableFile], schema: Schema, calendar: Calendar, spelling: Spelling, where: Destination
+) -> Contents:
+    parts = list(run_jobs(_parsing_jobs(files, schema, spelling, where.scratch), where.scheduler))
+    spills, left_out = [part.spill for part in parts], [part.left_out for part in parts]
+    require_some(sum(one.ends[-1] for one in spills), pd.concat(left_out or [pd.DataFrame(columns=["reason"])]))
+    buckets, written, placed = (
+        shuffle.buckets(spills),
+        pd.Index(sorted({time for part in parts for time in part.times}), dtype="str"),
+        None,
+    )
     if schema.time:
-        written = sorted({time for part in parts for time in part.times})
-        times = cells.times(written, spelling)
-        ordered = {time: step for step, time in enumerate(sorted(set(times), key=cells.time_order))}
-        schema = schema.model_copy(update={"times": tuple(ordered)})
-        steps = {spelled: ordered[time] for spelled, time in zip(written, times, strict=True)}
-    require(len(schema.times) <= MAX_STEPS, f"it has {len(schema.times):,} times, and the limit is {MAX_STEPS:,}.")
+        times = cells.times(list(written), spelling)
+        ordered = pd.Index(sorted(set(times), key=cells.time_order))
+        some = shuffle.read_bucket(spills, buckets[0])[0]
+        seen = pd.DataFrame(
+            {"id": pd.factorize(some["id"])[0], "time": ordered.get_indexer(times)[written.get_indexer(some["time"])]}
+        )
+        schema = with_steps(schema, list(ordered), calendar, seen)
+        placed = place_times(times, schema)
+    jobs = (partial(_samples, spills, slots, written, placed, schema) for slots in buckets)
+    index, loader, told = shuffle.write_buckets(jobs, schema, where)
+    faults, notes = pd.concat([*left_out, *(one for one, _ in told)]), sum((one for _, one in told), Counter[str]())
     require(
-        schema.inputs.width <= MAX_VALUES_PER_SAMPLE,
-        f"a sample has {schema.inputs.width:,} values, and the limit is {MAX_VALUES_PER_SAMPLE:,}.",
+        (faults["reason"] == IMPOSSIBLE).sum() <= len(index),
+        f"most samples have an impossible position in {schema.lat!r} and {schema.lon!r}. "
+        "These must be degrees, and not swapped.",
     )
-    return schema, steps
+    require_some(len(index), faults)
+    if "season" in index and index["id"].duplicated().any():
+        index = index.assign(id=index["id"] + " " + index["season"].astype("str"))
+    number, row = np.divmod((faults := faults.sort_values("row")).pop("row").to_numpy(np.int64), ROWS_A_FILE)
+    faults.insert(0, "row", row)
+    if len(files) > 1:
+        faults.insert(0, "file", np.array([file.path for file in files])[number])
+    return Contents(schema, index, loader, faults, notes=notes)
 
 
-def _arrange(parts: list[Partition], schema: Schema) -> tuple[pd.DataFrame, list[Rows], dict[str, int]]:
-    """The index in store order, the store row of each partition's samples or -1, and the count of those left out."""
-    index = pd.concat([part.index for part in parts])
-    index, sample = frames.gather(index, schema) if schema.id else (index, np.arange(len(index)))
-    faults = {f"no {schema.roles[role]}": index[role].isna().to_numpy() for role in schema.essential_roles}
-    faults["no values"] = np.bincount(sample, np.concatenate([part.has_values for part in parts])) == 0
-    kept, left_out = np.ones(len(index), bool), {}
-    for reason, marked in faults.items():
-        if count := int((kept & marked).sum()):
-            left_out[reason] = count
-        kept &= ~marked
-    require(kept.any(), f"no sample is usable: {', '.join(f'{n:,} have {why}' for why, n in left_out.items())}.")
-    for role, name in schema.text_roles.items():
-        if role != "id":
-            cells.check_case(index[role].dropna().unique(), name)
-    order = np.flatnonzero(kept)[store_order(index[kept], schema)]
-    row = np.full(len(index), -1)
-    row[order] = np.arange(len(order))
-    return index.iloc[order], np.split(row[sample], np.cumsum([len(part.index) for part in parts])[:-1]), left_out
+def _parsing_jobs(
+    files: list[TableFile], schema: Schema, spelling: Spelling, scratch: UPath
+) -> Iterator[Callable[[], Partition]]:
+    """Where rows have ids, each file may hold only some of the columns."""
+    joined = schema.joined.columns if schema.joined else ()
+    needed = [name for name in ((schema.id, schema.time) if schema.id else schema.columns) if name]
+    for number, file in enumerate(files):
+        missing = [name for name in needed if name not in file.names and name not in joined]
+        require(not missing, f"{file.path} has no column {listing(missing)}.")
+        for frame in file.partitions(schema.columns):
+            frame.index += number * ROWS_A_FILE
+            if len(frame):
+                yield partial(_parse, frame, schema, spelling, scratch / f"rows-{frame.index[0]}")
 
 
-def _assemble(
-    parts: list[Partition], destinations: list[Rows], steps: dict[str, int], samples: int, schema: Schema, scratch: Path
-) -> Values:
-    values = np.memmap(scratch / "values", np.float32, "w+", shape=(samples, schema.inputs.width))
-    values[:] = np.nan
-    first, last, dated = np.full(samples, len(schema.times)), np.full(samples, -1), 0
-    for part, destination in zip(parts, destinations, strict=True):
-        with np.load(part.spill) as spill:
-            row = destination[spill["sample"]]
-            kept, step = row >= 0, None
-            if schema.time:
-                step = np.array([steps[time] for time in part.times], np.intp)[spill["time"][kept]]
-                np.minimum.at(first, row[kept], step)
-                np.maximum.at(last, row[kept], step)
-                dated += len(step)
-            frames.place(values, row[kept], step, spill["values"][kept], spill["rows"][kept], schema)
-        part.spill.unlink()
-    if schema.time:
-        _check_one_calendar(first, last, dated, schema)
-    return values
+def _parse(frame: pd.DataFrame, schema: Schema, spelling: Spelling, path: UPath) -> Partition:
+    frame = frames.select(frame, schema.columns)
+    if frame.iloc[:, 0].hasnans:
+        frame = frame.dropna(how="all")
+    frame = frames.join(frame, schema.joined).reindex(columns=schema.columns)
+    index, values, time = frames.parse(frame, schema, spelling)
+    if time is not None:
+        index["time"] = time
+    names = {"id": schema.id, "time": schema.time}
+    kept, left_out = sift(index, {f"no {name}": index[key].isna().to_numpy() for key, name in names.items() if name})
+    if len(left_out):
+        index, values = index[kept], values[kept]
+    return Partition(shuffle.spill(path, index, values), list(index["time"].unique()) if schema.time else [], left_out)
 
 
-def _check_one_calendar(first: Rows, last: Rows, dated: int, schema: Schema) -> None:
-    """Samples on different calendars would import as series that are mostly gaps, and could not be compared."""
-    advice = f"Give {schema.time!r} as a step of the season that all samples share, such as the day of the year."
-    steps = len(schema.times)
-    require(
-        np.median(last - first + 1) > steps / 2 or steps == 1,
-        f"its times run from {schema.times[0]} to {schema.times[-1]}, but most samples span at most half. {advice}",
-    )
-    require(
-        dated >= MIN_SHARE_OF_DATES * len(first) * steps,
-        f"it has {steps:,} distinct times, but a sample has only {dated / len(first):.0f} of them on average. {advice}",
-    )
+def _samples(
+    spills: list[shuffle.Spill], slots: range, written: pd.Index, placed: Placed | None, schema: Schema
+) -> shuffle.Piece:
+    """A bucket's usable samples, with those that are left out and counts for the report."""
+    rows, values = shuffle.read_bucket(spills, slots)
+    keys = {"id": rows["id"].array} if schema.id else {}
+    if placed:
+        code, distinct = pd.factorize(rows.pop("time"))
+        keys["time"] = time = written.get_indexer(distinct)[code]
+        placed = Placed(placed.step[time], placed.season[time])
+    samples, _, has_two_labels, is_stray = assemble(rows, values, placed, schema)
+    index, is_filled = samples.index, ~np.isnan(samples.values)
+    faults = {TWO_LABELS: has_two_labels, "only a few dates of this season": is_stray} | missing_roles(index, schema)
+    faults[IMPOSSIBLE] = np.any([np.zeros(len(index), bool), *frames.off_the_globe(index).values()], 0)
+    kept, left_out = sift(index, faults | {"no values": ~is_filled.any(1)})
+    notes = {}
+    if keys and len(rows) > len(index) and (~np.isnan(values)).sum() > is_filled.sum():
+        repeats = pd.DataFrame({**keys, "values": pd.util.hash_pandas_object(pd.DataFrame(values), index=False)})
+        notes["have a row twice"] = index["id"][kept].isin(repeats["id"][repeats.duplicated()]).sum()
+    if placed and (is_late := placed.step == OUTSIDE).any():
+        notes["have rows after the season's end, which are ignored"] = rows["id"][is_late].nunique()
+    return index[kept], samples.values[kept], (left_out, Counter(notes))

@@ -4,108 +4,156 @@ import hashlib
 import json
 import math
 import warnings
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
-import dask
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 import zarr
 from numpy.typing import NDArray
 from zarr.codecs import Crc32cCodec, ZstdCodec
 
-from timl_dist.data import geography
-from timl_dist.data.files import Location, as_path, is_vacant, staged
+from timl_dist.data import cells, geography
+from timl_dist.data.files import write_csv
 from timl_dist.data.frames import Rows
 from timl_dist.data.hierarchy import Hierarchy
 from timl_dist.data.schema import Schema
-from timl_dist.data.store import MANIFEST_KEY, ROOT_FILE, ImportReport, Manifest, Store, value_arrays
+from timl_dist.data.store import LEFT_OUT_FILE, MANIFEST_KEY, Manifest, Store, value_arrays
 from timl_dist.errors import require
+from timl_dist.importers.destination import Destination
+from timl_dist.importers.jobs import run_jobs
+from timl_dist.importers.report import make_report
 
 CHUNK_BYTES = 2**18
+CHUNKS_PER_JOB = 64
 INDEX_CHUNK_SAMPLES = 2**18
+MAX_SAMPLES = 50_000_000
+
+Loader = Callable[[slice], Callable[[], NDArray[Any]]]
+"""From some of the store's rows to a job that gives their values: (rows, width)."""
 
 
-def check_destination(location: Location, overwrite: bool) -> None:
-    if not is_vacant(location):
-        require(overwrite, f"{location} exists already. Choose another name, or replace it with --overwrite.")
-        root = as_path(location) / ROOT_FILE
-        is_store = root.is_file() and f'"{MANIFEST_KEY}"' in root.read_text()
-        require(is_store, f"{location} is not a store, so --overwrite leaves it alone. Choose another name.")
+class Contents(NamedTuple):
+    schema: Schema
+    index: pd.DataFrame
+    """In `store_order`."""
+    loader: Loader
+    left_out: pd.DataFrame | None = None
+    hierarchy: Hierarchy | None = None
+    notes: Mapping[str, int] = {}
+    test_sets: Mapping[str, str] = {}
+
+
+def from_array(values: NDArray[Any], order: Rows) -> Loader:
+    return lambda part: partial(np.asarray, values[order[part]].reshape(len(order[part]), -1))
 
 
 def store_order(index: pd.DataFrame, schema: Schema) -> Rows:
     """Sorts by group, task and map cell, so that a task touches few chunks, then by what makes the order unique."""
-    keys = index.assign(cell=geography.map_cells(index, geography.CELL_DEGREES)).reset_index(drop=True)
-    by = [role for role in (*schema.group_roles, "task", "cell", "year", "id") if role in keys]
-    return keys.sort_values(by, kind="stable").index.to_numpy()
+    keys = index.assign(cell=geography.map_cells(index, geography.CELL_DEGREES), row=index.index)
+    by = [
+        role for role in (*schema.group_roles, "task", "cell", "year", "parcel", "id", "season", "row") if role in keys
+    ]
+    table = pa.table({role: pa.array(keys[role]) for role in by})
+    return np.asarray(pc.sort_indices(table, [(role, "ascending") for role in by]), np.intp)
 
 
-def write_store(
-    location: Location,
-    schema: Schema,
-    index: pd.DataFrame,
-    values: NDArray[Any],
-    left_out: dict[str, int],
-    hierarchy: Hierarchy | None,
-    scheduler: Any = "threads",
-) -> Store:
-    """`index` and `values` are in `store_order`. The values are only read chunk by chunk, so they may be on disk."""
-    columns, categories = _encode(index, schema)
-    size = min(len(index), max(1, CHUNK_BYTES // (4 * schema.inputs.width)))
-    edges = hierarchy.above(categories.get("label", [])) if hierarchy else []
-    with staged(location, last=ROOT_FILE) as draft:
-        root = zarr.create_group(str(draft), storage_options=dict(draft.storage_options) or None)
-        for name, column in columns.items():
-            _create(root, name, ["sample"], column.shape, INDEX_CHUNK_SAMPLES, column.dtype)[:] = column
-        for name, ticks in (("time", schema.times), ("band", schema.bands), ("feature", schema.features)):
-            if ticks:
-                _create(root, name, [name], [len(ticks)], len(ticks), np.dtype(object))[:] = np.array(ticks, object)
-        parts, offset = [], 0
-        for name, sizes in value_arrays(schema).items():
-            array = _create(root, name, ["sample", *sizes], [len(index), *sizes.values()], size, values.dtype)
-            parts.append((array, slice(offset, offset := offset + math.prod(sizes.values()))))
-
-        def write_chunk(start: int) -> tuple[bytes, int]:
-            chunk = values[start : start + size] + np.float32(0)  # -0 becomes 0, and pixels become floats
-            gaps = np.isnan(chunk)
-            chunk[gaps] = np.nan  # one bit pattern, for the fingerprint
-            for array, part in parts:
-                array[start : start + size] = chunk[:, part].reshape(-1, *array.shape[1:]).astype(array.dtype)
-            return hashlib.sha256(chunk.data).digest(), int(gaps.sum())
-
-        jobs = map(dask.delayed(write_chunk, pure=False), range(0, len(index), size))
-        digests, gaps = zip(*dask.compute(*jobs, scheduler=scheduler), strict=True)
-        notes = _notes(index, schema)
-        if hierarchy:
-            notes["have a class that the hierarchy lacks"] = int((~index["label"].isin([c for _, c in edges])).sum())
-        notes = {note: count for note, count in notes.items() if count}
-        manifest = Manifest(
-            fingerprint=_fingerprint(schema, [categories, edges], columns, digests),
-            hierarchy=edges,
-            table=schema,
-            categories=categories,
-            chunk_samples=size,
-            report=ImportReport(samples=len(index), gaps=sum(gaps) / values.size, left_out=left_out, notes=notes),
-        )
-        root.attrs[MANIFEST_KEY] = manifest.model_dump(mode="json")
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
-            zarr.consolidate_metadata(root.store)
-    return Store(location)
+def check_count(samples: int) -> None:
+    require(samples <= MAX_SAMPLES, f"it has over {MAX_SAMPLES:,} samples, which is the limit.")
 
 
-def _encode(index: pd.DataFrame, schema: Schema) -> tuple[dict[str, NDArray[Any]], dict[str, list[str]]]:
-    columns, categories = {}, {}
+def write_store(destination: Destination, contents: Contents) -> Store:
+    schema, draft, count = contents.schema, destination.draft, len(contents.index)
+    check_count(count)
+    index, categories = _encode(contents.index, schema)
+    edges = contents.hierarchy.above(categories.get("label", [])) if contents.hierarchy else []
+    meaning = schema.model_dump(mode="json", exclude={"time", "series", "series_steps", "nodata", "joined", "headers"})
+    fingerprint = hashlib.sha256(
+        json.dumps([meaning, categories, edges, dict(contents.test_sets)], sort_keys=True).encode()
+    )
+    root = zarr.create_group(str(draft), storage_options=dict(draft.storage_options) or None)
     for role in schema.roles:
-        if role == "id":
-            columns[role] = index[role].to_numpy(object)
-        elif role in schema.number_roles:
-            columns[role] = np.where(index[role].isna(), np.nan, index[role] + 0.0)
-        else:
+        _write_column(root, role, index[role], fingerprint.update)
+    for name, ticks in (("time", schema.times), ("band", schema.bands), ("feature", schema.features)):
+        if ticks:
+            _create(root, name, [name], [len(ticks)], len(ticks), np.dtype(object))[:] = np.array(ticks, object)
+    size, dtype = (
+        min(count, max(1, CHUNK_BYTES // (4 * schema.inputs.width))),
+        np.dtype("uint8" if schema.image else "float32"),
+    )
+    arrays = [
+        _create(root, name, ["sample", *sizes], [count, *sizes.values()], size, dtype)
+        for name, sizes in value_arrays(schema).items()
+    ]
+    parts = [slice(start, start + size * CHUNKS_PER_JOB) for start in range(0, count, size * CHUNKS_PER_JOB)]
+    jobs = (partial(_write_values, arrays, part, contents.loader(part)) for part in parts)
+    digests, hashes, gaps = zip(*run_jobs(jobs, destination.scheduler), strict=True)
+    fingerprint.update(b"".join(digests))
+    notes = dict(contents.notes)
+    if contents.hierarchy:
+        notes["have a class that the hierarchy lacks"] = (
+            ~index["label"].isin({name for edge in edges for name in edge})
+        ).sum()
+    left_out = pd.DataFrame(columns=["reason"]) if contents.left_out is None else contents.left_out
+    report = make_report(
+        index, schema, np.concatenate(hashes), sum(gaps) / count / schema.inputs.width, left_out, notes
+    )
+    root.attrs[MANIFEST_KEY] = Manifest(
+        fingerprint=fingerprint.hexdigest(),
+        hierarchy=edges,
+        table=schema,
+        categories=categories,
+        test_sets=dict(contents.test_sets),
+        chunk_samples=size,
+        report=report,
+    ).model_dump(mode="json")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
+        zarr.consolidate_metadata(root.store)
+    if len(left_out):
+        write_csv(draft / LEFT_OUT_FILE, left_out)
+    return destination.publish()
+
+
+def _encode(index: pd.DataFrame, schema: Schema) -> tuple[pd.DataFrame, dict[str, list[str]]]:
+    """Text becomes categories. A number gets one bit pattern for zero and one for NaN, for the fingerprint."""
+    columns, categories = {}, {}
+    for role, name in schema.text_roles.items():
+        if role != "id":
             codes, names = pd.factorize(index[role], sort=True)
-            columns[role], categories[role] = codes.astype(np.int32), list(names)
-    return columns, categories
+            categories[role] = list(names)
+            columns[role] = pd.Categorical.from_codes(codes, pd.Index(categories[role], dtype="str"))
+            cells.check_case(categories[role] if role != "parcel" else (), name)
+    columns |= {role: np.where(index[role].isna(), np.nan, index[role] + 0.0) for role in schema.number_roles}
+    return index.assign(**columns), categories
+
+
+def _write_column(root: Any, role: str, column: pd.Series, hash_part: Callable[[bytes], None]) -> None:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = column.cat.codes.astype(np.int32)
+    dtype = np.dtype(object if role == "id" else column.dtype)
+    array = _create(root, role, ["sample"], column.shape, INDEX_CHUNK_SAMPLES, dtype)
+    for start in range(0, len(column), INDEX_CHUNK_SAMPLES):
+        array[start : start + INDEX_CHUNK_SAMPLES] = part = column.iloc[start : start + INDEX_CHUNK_SAMPLES].to_numpy(
+            dtype
+        )
+        hash_part(json.dumps(part.tolist()).encode() if role == "id" else part.tobytes())
+
+
+def _write_values(
+    arrays: list[Any], part: slice, load: Callable[[], NDArray[Any]]
+) -> tuple[bytes, NDArray[np.uint64], int]:
+    """Returns a digest of the values, a hash of each sample's, and the number of gaps."""
+    values = np.add(load(), 0, dtype=np.float32, order="C")  # -0 becomes 0, and pixels become floats
+    values[gaps := np.isnan(values)] = np.nan
+    ends = np.cumsum([math.prod(array.shape[1:]) for array in arrays])
+    for array, own in zip(arrays, np.hsplit(values, ends[:-1]), strict=True):
+        array[part] = own.reshape(-1, *array.shape[1:]).astype(array.dtype, copy=False)
+    multipliers = np.random.default_rng(0).bit_generator.random_raw(values.shape[1])
+    return hashlib.sha256(values.data).digest(), values.view(np.uint32) @ multipliers, int(gaps.sum())
 
 
 def _create(root: Any, name: str, dimensions: list[str], shape: Sequence[int], chunk: int, dtype: np.dtype[Any]) -> Any:
@@ -119,25 +167,3 @@ def _create(root: Any, name: str, dimensions: list[str], shape: Sequence[int], c
         compressors=[ZstdCodec(level=1), Crc32cCodec()],
         config={"write_empty_chunks": True},
     )
-
-
-def _notes(index: pd.DataFrame, schema: Schema) -> dict[str, int]:
-    notes = {f"have no {name}": int(index[role].isna().sum()) for role, name in schema.group_roles.items()}
-    if not schema.lat:
-        return notes
-    points = geography.points(index)
-    notes["have no position"] = int(np.isnan(points[:, 0]).sum())
-    if schema.groups:
-        shared = geography.shared_between(points, pd.factorize(index["group_0"], use_na_sentinel=False)[0])
-        notes[f"lie within {geography.SAME_PLACE_M} m of a sample of another {schema.groups[0]}"] = int(shared.sum())
-    return notes
-
-
-def _fingerprint(schema: Schema, names: object, columns: dict[str, NDArray[Any]], digests: Sequence[bytes]) -> str:
-    """A hash of the contents, without what only says how the table was laid out."""
-    meaning = schema.model_dump(mode="json", exclude={"time", "series", "nodata", "joined", "headers"})
-    digest = hashlib.sha256(json.dumps([meaning, names], sort_keys=True).encode())
-    for column in columns.values():
-        digest.update(json.dumps(column.tolist()).encode() if column.dtype.kind == "O" else column.tobytes())
-    digest.update(b"".join(digests))
-    return digest.hexdigest()

@@ -112,7 +112,7 @@ class Classifier(Model):
             logits[reading.has_values] = self._logits(samples, adaptation)[:, : logits.shape[1]]
         if adaptation.share:
             logits[:, 0] += logit(adaptation.share)
-        return reading.identified(["id"], _decide(softmax(logits, 1), adaptation))
+        return reading.identified(["id", "season"], _decide(softmax(logits, 1), adaptation))
 
     def _logits(self, samples: Samples, adaptation: Adaptation) -> np.ndarray:
         """A column for each class, then one for the rest if there is one."""

@@ -13,9 +13,9 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from timl_dist.data.csv_file import Spelling
 from timl_dist.data.files import Location, staged
 from timl_dist.data.frames import Samples, Values
+from timl_dist.data.spelling import Spelling
 from timl_dist.data.tensor_file import Arrays
 from timl_dist.errors import require
 from timl_dist.inference.reading import Read, Table, is_empty, read_facts, read_table, split_table

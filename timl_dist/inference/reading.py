@@ -10,17 +10,22 @@ import pandas as pd
 
 from timl_dist.data import cells, frames
 from timl_dist.data.arrays import Arrays
-from timl_dist.data.csv_file import CsvFile, Spelling
-from timl_dist.data.files import Location
+from timl_dist.data.assembly import to_samples
+from timl_dist.data.files import Location, as_path, holds
 from timl_dist.data.frames import Samples, Values
 from timl_dist.data.images import open_images
 from timl_dist.data.schema import Schema, fold
+from timl_dist.data.spelling import Spelling
+from timl_dist.data.store import ROOT_FILE, Store
+from timl_dist.data.table_file import rows_per_partition
+from timl_dist.data.tables import open_tables
 from timl_dist.errors import InputError, listing, require, suggestion
 from timl_dist.inference.saved import Facts, Spec
+from timl_dist.inference.stored import from_store
 from timl_dist.tasks.metadata import available_fields, own_facts
 
 Table: TypeAlias = Any
-"""A DataFrame, the path of a CSV file or of images, `Arrays`, a `Dataset`, or a store's `Samples`."""
+"""A DataFrame, the path of tables, of images or of a store, `Arrays`, a `Dataset`, or a store's `Samples`."""
 
 
 @dataclass(frozen=True)
@@ -53,17 +58,31 @@ class FilePart(NamedTuple):
     rows: pd.DataFrame
 
 
+class StorePart(NamedTuple):
+    store: Store
+    rows: slice
+
+
+def _as_store(table: Table) -> Store | None:
+    if isinstance(table, Location) and as_path(table).is_dir() and holds(as_path(table), ROOT_FILE):
+        return Store(table)
+    return table if isinstance(table, Store) else None
+
+
 def split_table(table: Table, spec: Spec, spelling: Spelling | None) -> Iterator[Table]:
-    """The parts of a wide CSV file. Any other table stays whole, since a sample's rows may lie anywhere in it."""
+    """The parts of a store or of wide tables. Any other stays whole, since a sample's rows may lie anywhere in it."""
     schema, has_rows = spec.table, False
-    if schema.time or schema.shape or not isinstance(table, Location):
+    if store := _as_store(table):
+        size = rows_per_partition(store.schema.inputs.width)
+        yield from (StorePart(store, slice(start, start + size)) for start in range(0, len(store), size))
+    elif schema.time or schema.shape or not isinstance(table, Location):
         yield table
-        return
-    wanted = [*schema.columns, *(schema.joined.keys if schema.joined else ())]
-    for rows in CsvFile(table, wanted, spelling or Spelling()).partitions(wanted):
-        has_rows = True
-        yield FilePart(table, _without_blank_rows(rows, schema))
-    require(has_rows, f"{table} has a header but no rows.")
+    else:
+        for file in open_tables(table, schema.columns, spelling or Spelling()):
+            for rows in file.partitions(schema.columns):
+                has_rows = True
+                yield FilePart(file.path, _without_blank_rows(rows, schema))
+        require(has_rows, f"{table} has a header but no rows.")
 
 
 def read_table(
@@ -75,7 +94,13 @@ def read_table(
     roles = {role: name for role, name in schema.roles.items() if role in ("id", *needed, *optional)}
     keys = schema.joined.keys if schema.joined else ()
     wanted = [name for name in (*roles.values(), schema.time, *schema.value_columns, *keys) if name]
+    if store := _as_store(table):
+        table = StorePart(store, slice(None))
+    if isinstance(table, StorePart):
+        roles, table = {"id": table.store.schema.id or "id"} | roles, from_store(*table, spec, scale)
     if isinstance(table, Samples):
+        missing = [roles[role] for role in needed if role not in table.index]
+        require(not missing, f"The store has no {listing(missing)}.")
         facts = own_facts(table, spec.metadata.roles, schema).reset_index(drop=True)
         facts = facts.astype({role: "str" for role in schema.text_roles if role in facts})
         return Reading(
@@ -90,12 +115,14 @@ def read_table(
         missing = [roles[role] for role in needed if roles[role] not in frame]
         require(not missing, f"there is no column {listing(missing)}.")
         parsed = [role for role in roles if role != "id" or schema.time]  # an id that joins no rows is only passed on
-        samples, first_rows = frames.to_samples(frame, schema, spelling, scale, parsed)
+        samples, first_rows = to_samples(frame, schema, spelling, scale, parsed)
         samples = samples if values is None else Samples(samples.index, values * np.float32(scale))
         spec.preparation.check(samples, schema)
     spelled = {fold(header): str(header) for header in table.columns.tolist()}
     present = {role: name for role, name in roles.items() if name in frame}
     written = {role: frame[name].array.take(first_rows) for role, name in present.items()}
+    if "season" in samples.index and samples.index["season"].any():
+        written["season"], present["season"] = samples.index.pop("season").array, "season"
     facts = own_facts(samples, spec.metadata.roles, schema)
     facts.index = pd.RangeIndex(len(facts))
     headers = {role: spelled.get(name, name) for role, name in present.items()}
@@ -121,8 +148,9 @@ def _as_frame(
         return arrays.table(len(values), str(schema.label or schema.target)), values
     if isinstance(table, pd.DataFrame):
         return table, None
-    require(isinstance(table, Location), "this model takes a DataFrame or a CSV file.")
-    return _without_blank_rows(CsvFile(table, wanted, spelling).read(wanted), schema), None
+    require(isinstance(table, Location), "this model takes a DataFrame or a table's file.")
+    parts = [_without_blank_rows(file.read(wanted), schema) for file in open_tables(table, wanted, spelling)]
+    return pd.concat([frames.folded(part, wanted) for part in parts]) if len(parts) > 1 else parts[0], None
 
 
 def _without_blank_rows(frame: pd.DataFrame, schema: Schema) -> pd.DataFrame:
@@ -148,7 +176,7 @@ def read_facts(metadata: Mapping[str, Any] | None, spec: Spec) -> Facts:
             is_text = role in spec.table.text_roles
             fact = cells.text(cell)[0] if is_text else float(cells.numbers(cell.to_frame(), Spelling())[0, 0])
         facts[role] = None if pd.isna(fact) else fact
-        limit = {"lat": 90, "lon": 360}.get(role, 1e30)
+        limit = frames.MAX_DEGREES.get(role, frames.MAX_MEASUREMENT)
         require(is_text or not abs(fact) > limit, f"The metadata {name!r} cannot be {value!r}.")
     require(("lat" in facts) == ("lon" in facts), "Give both the latitude and the longitude, or neither.")
     return facts

@@ -79,7 +79,7 @@ class Regressor(Model):
         prediction = np.where(reading.has_values, self._scale.restore(outputs, samples.index), np.nan)
         margin = np.interp(labels, CALIBRATED_LABELS, self.spec.margins)
         results = {"prediction": prediction, "lower": prediction - margin, "upper": prediction + margin}
-        return reading.identified(["id", "task", "year"], results)
+        return reading.identified(["id", "season", "task", "year"], results)
 
     @computing()
     def last_hidden_layer(self, samples: Samples) -> Values:

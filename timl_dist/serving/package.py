@@ -14,6 +14,7 @@ import pandas as pd
 from mlflow.models import ModelSignature
 from mlflow.types.schema import AnyType, ColSpec, ParamSchema, ParamSpec, Schema
 
+from timl_dist.data.seasons import COMMON_YEAR
 from timl_dist.inference.saved import RUN_MODEL, Saved, Spec
 from timl_dist.models.factory import PACKAGE, own_code
 from timl_dist.serving import pyfunc
@@ -67,9 +68,10 @@ def _signature(saved: Saved) -> ModelSignature:
     table, preparation = saved.spec.table, saved.spec.preparation
     # MLflow refuses integers for a double, so a channel that may come as whole numbers takes any type.
     is_fractional = dict(zip(table.channels, (np.array([preparation.low, preparation.high]) % 1).any(0), strict=True))
-    channels = [*table.bands * (1 if table.time else len(table.times)), *table.features]
-    doubles = {name for name, channel in zip(table.value_columns, channels, strict=True) if is_fractional[channel]}
-    names = [*table.columns, *(table.joined.keys if table.joined else ()), *[pyfunc.ARRAY_COLUMN] * bool(table.shape)]
+    doubles = {
+        name for name, channel in zip(table.value_columns, table.value_channels, strict=True) if is_fractional[channel]
+    }
+    names = [*table.columns, *[pyfunc.ARRAY_COLUMN] * bool(table.shape)]
     spellings = {header: name for name in names for header in (table.headers.get(name, name), name)}
     columns: list[Any] = [
         ColSpec("double" if name in doubles else AnyType(), header, required=False)
@@ -96,8 +98,9 @@ def _example(saved: Saved) -> pd.DataFrame:
     if table.shape:
         columns[pyfunc.ARRAY_COLUMN] = [np.full(table.shape, value).tolist() for value in values[:, 0]]
     elif table.time:
-        columns |= by_channel | {table.time: table.times[0]}
+        columns |= by_channel | {table.time: f"{COMMON_YEAR}-" * bool(table.season) + table.times[0]}
     else:
-        channels = [*table.bands * len(table.times), *table.features]
-        columns |= {name: by_channel[channel] for name, channel in zip(table.value_columns, channels, strict=True)}
+        columns |= {
+            name: by_channel[channel] for name, channel in zip(table.value_columns, table.value_channels, strict=True)
+        }
     return pd.DataFrame({table.headers.get(name, name): column for name, column in columns.items() if name})

@@ -11,7 +11,7 @@ from mlflow.protos.databricks_pb2 import BAD_REQUEST
 
 from timl_dist.data import cells, frames
 from timl_dist.data.arrays import Arrays
-from timl_dist.data.csv_file import Spelling
+from timl_dist.data.spelling import Spelling
 from timl_dist.errors import InputError, discreetly, require
 from timl_dist.inference.loading import open_model
 from timl_dist.inference.model import Model

@@ -1,6 +1,6 @@
 """Tasks of one class against the rest, within a scope."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -37,24 +37,38 @@ class ClassTasks:
         self.spans: list[tuple[int, int, int]] = []
         """For each task: its scope, and where its class starts and stops among the scope's rows."""
         self.names: list[str] = []
-        self.too_small = 0
+        self.too_small, codes = 0, list[int]()
         for place, members in scopes(facts.iloc[rows], schema, config):
             present, starts, sizes = np.unique(label[members], return_index=True, return_counts=True)
-            enough = (sizes >= self.positives) & (len(members) - sizes >= self.negatives)
-            self.too_small += int((~enough).sum())
+            is_related = np.isin(present, list(groups.kin))
+            enough = self._is_enough(sizes, len(members)) & ~is_related
+            self.too_small += int((~enough & ~is_related).sum())
             for code, start, size in zip(present[enough], starts[enough].tolist(), sizes[enough].tolist(), strict=True):
                 self.spans.append((len(self.scopes), start, start + size))
                 self.names.append(f"{classes[code]} in {place}")
+                codes.append(code)
+            class_size = np.repeat(sizes, sizes).astype(np.float32)
             if enough.any():
-                self.scopes.append(
-                    Scope(members, np.repeat(sizes, sizes).astype(np.float32), groups.cluster[label[members]])
-                )
-        codes = np.array([label[self.scopes[scope].rows[start]] for scope, start, _ in self.spans], np.intp)
+                self.scopes.append(Scope(members, class_size, groups.cluster[label[members]]))
+            # A broad class takes in the classes below it. Its own samples could be of any of them, so are no negatives.
+            for code, (below, above) in groups.kin.items():
+                own = np.flatnonzero(np.isin(label[members], [code, *below]))
+                kept = np.r_[own, np.flatnonzero(~np.isin(label[members], [code, *below, *above]))]
+                if self._is_enough(len(own), len(kept)):
+                    self.spans.append((len(self.scopes), 0, len(own)))
+                    self.names.append(f"{classes[code]} in {place}")
+                    codes.append(code)
+                    self.scopes.append(Scope(members[kept], class_size[kept], groups.cluster[label[members[kept]]]))
+                else:
+                    self.too_small += bool(len(own))
         self.facts = summarise_each(facts, [scope.rows for scope in self.scopes], [span[0] for span in self.spans])
         self.facts["label"] = classes[codes]
         self.facts["cluster"] = np.array([*groups.names, None], object)[groups.cluster[codes]]
         # Left alone, the commonest classes would have nearly all the episodes.
-        self.weights = np.bincount(codes)[codes].astype(float) ** -config.balance
+        self.weights = np.bincount(np.array(codes, np.intp))[codes].astype(float) ** -config.balance
+
+    def _is_enough(self, own: Any, rows: int) -> Any:
+        return (own >= self.positives) & (rows - own >= self.negatives)
 
     def draw(self, task: int, rng: np.random.Generator) -> tuple[Pick, Pick]:
         scope_number, start, stop = self.spans[task]
@@ -75,3 +89,16 @@ class ClassTasks:
             return Pick(scope.rows[chosen], np.arange(len(chosen)) < len(positives[part]), 1.0)
 
         return pick(slice(self.shots)), pick(slice(self.shots, None))
+
+
+def count_tasks(index: pd.DataFrame, schema: Schema) -> int:
+    """For a report: with default settings and no regard to a hierarchy. For images and arrays, the scopes."""
+    if not schema.label:
+        return int(index["task"].nunique()) if schema.task else 0
+    index = (index.drop_duplicates("parcel") if schema.parcel else index).reset_index(drop=True)
+    config, label = TaskConfig(), index["label"].cat.codes.to_numpy()
+    least, sizes = (
+        config.shots + config.queries_per_class,
+        (np.bincount(label[rows]) for _, rows in scopes(index, schema, config)),
+    )
+    return sum(1 if schema.shape else int((np.minimum(own, own.sum() - own) >= least).sum()) for own in sizes)

@@ -70,7 +70,7 @@ class ValidationConfig(Record):
 class HoldoutConfig(Record):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
-    by: Literal["none", "group", "cells", "random", "classes", "clusters"] = "none"
+    by: Literal["none", "group", "cells", "random", "classes", "clusters", "test_sets"] = "none"
     column: str = ""
     value: str = ""
     part: int = Field(0, ge=0)

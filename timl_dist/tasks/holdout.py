@@ -29,7 +29,7 @@ class Holdout(NamedTuple):
 def hold_out(store: Store, config: HoldoutConfig, groups: ClassGroups) -> Holdout:
     index, rng = store.index, np.random.default_rng(config.seed)
     marked = _marked(store, config, groups, rng)
-    is_by_place = config.by in ("group", "cells")
+    is_by_place = config.by in ("group", "cells", "test_sets")
     seen, test = apart(index, marked) if is_by_place else ~marked, marked.copy()
     history = np.zeros(len(index), bool)
     if config.year is not None:
@@ -42,7 +42,8 @@ def hold_out(store: Store, config: HoldoutConfig, groups: ClassGroups) -> Holdou
             earlier = earlier & (rng.random(task.max() + 1) >= config.unseen_tasks)[task]
         seen, history, test = seen & earlier, test & earlier, test & (index["year"] == config.year).to_numpy()
     require(seen.any(), "The holdout leaves no samples to train on.")
-    return Holdout(*map(np.flatnonzero, (seen, test, history)))
+    # A polygon's first pixel stands for it from here on, so no split can part its pixels.
+    return Holdout(*(np.flatnonzero(rows & (store.parcel_sizes > 0)) for rows in (seen, test, history)))
 
 
 def group_role(store: Store, column: str) -> str:
@@ -62,9 +63,16 @@ def _marked(store: Store, config: HoldoutConfig, groups: ClassGroups, rng: np.ra
             (code,) = cells.positions([config.value], column.categories)
             require(code >= 0, f"No {config.column} is {config.value!r}. {suggestion(config.value, column.categories)}")
             return np.asarray(column.codes == code)
+        case "test_sets":
+            require(store.manifest.test_sets, "The store has no test sets. `timl import cropharvest` makes them.")
+            return np.asarray(index["group_0"].isin(store.manifest.test_sets))
         case "cells" | "random":
             require(config.by == "random" or "lat" in index, "Holding out map cells needs positions.")
-            unit = geography.map_cells(index, geography.CELL_DEGREES) if config.by == "cells" else np.arange(len(index))
+            unit = (
+                geography.map_cells(index, geography.CELL_DEGREES)
+                if config.by == "cells"
+                else np.cumsum(store.parcel_sizes > 0)
+            )
             distinct, unit = np.unique(unit, return_inverse=True)
             return np.asarray(rng.permutation(len(distinct))[unit] % config.parts == config.part)
     require("label" in index, f"Holding out {config.by} needs a store of classes.")

@@ -19,3 +19,7 @@ class ClassGroups:
             [number[self.by_class[name][0]] if name in self.by_class else -1 for name in classes], np.intp
         )
         """For each class, its position in `names`, or -1. Of several parents, the first counts."""
+        related = self.hierarchy.related(classes)
+        code = {name: position for position, name in enumerate(classes)}
+        self.kin = {code[name]: [[code[other] for other in side] for side in sides] for name, sides in related.items()}
+        """For each class that has others below or above it, by code: those below, and those above."""

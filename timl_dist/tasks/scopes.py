@@ -25,7 +25,7 @@ def scopes(index: pd.DataFrame, schema: Schema, config: TaskConfig) -> list[tupl
 def _distinct(index: pd.DataFrame, schema: Schema, config: TaskConfig) -> Iterator[tuple[str, Rows]]:
     bounds = [role for role in (*schema.group_roles, "task") if role in index]
     keys = index[bounds].assign(cell=geography.map_cells(index, config.cell_degrees)).reset_index(drop=True)
-    names = {role: index[role].astype(object).fillna("?").to_numpy() for role in bounds}
+    names = {role: index[role].array for role in bounds}
     depths = [len(bounds)] if schema.task else range(min(1, len(bounds)), len(bounds) + 1 + bool(schema.lat))
     seen = set()
     for depth in depths:
@@ -33,7 +33,7 @@ def _distinct(index: pd.DataFrame, schema: Schema, config: TaskConfig) -> Iterat
             if (identity := (where[0], len(where))) in seen:  # it holds all the rows of the scope above it
                 continue
             seen.add(identity)
-            parts = [names[role][where[0]] for role in bounds[:depth]]
+            parts = ["?" if pd.isna(name := names[role][where[0]]) else name for role in bounds[:depth]]
             parts += [f"cell {keys['cell'].iat[where[0]]}"] * (depth > len(bounds))
             name = " / ".join(parts) or "the whole store"
             yield name, _with_bounding_box(index, where) if config.bounding_box else where

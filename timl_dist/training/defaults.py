@@ -45,6 +45,7 @@ COMPILE_COST_S = 25
 
 def resolve(store: Store, given: Settings, runs: float = 1) -> Config:
     """In rising order of precedence: the store's defaults, the backbone's, the method's preset, the given settings."""
+    require(store.schema.label or store.schema.target, f"{store.location} has no labels, so it can only be predicted.")
     settings = _for_store(store)
     given = {"method": _method(store, Config.of(settings | given), given)} | given
     first = Config.of(settings | PRESETS[given["method"]] | given)
@@ -126,6 +127,8 @@ def _for_store(store: Store) -> Settings:
         *schema.numbers,
     ]
     settings: Settings = {"metadata.fields": fields, "augment.noise": 0 if schema.shape else 0.2}
+    if store.manifest.test_sets:
+        settings |= {"holdout.by": "test_sets", "tasks.bounding_box": True}
     if schema.target:
         return settings | {
             "model.hidden": [64, 64],

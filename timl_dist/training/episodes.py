@@ -39,7 +39,10 @@ class Episodes:
         supports, queries = zip(*(self.tasks.draw(task, rng) for task in tasks.tolist()), strict=True)
         filler = np.array([query.rows[0] for query in queries])
         support, query = pad(supports, self.tasks.support_rows, filler), pad(queries, self.tasks.query_rows, filler)
-        self.store.expect(rows := np.hstack([support.rows, query.rows]))
+        rows = np.hstack([support.rows, query.rows])
+        if self.spec.table.parcel:
+            rows += rng.integers(self.store.parcel_sizes[rows])
+        self.store.expect(rows)
         return Picked(tasks, rng, support, query, rows)
 
     def assemble(self, picked: Picked, training: bool) -> Episode:

@@ -1,0 +1,14 @@
+"""What the user settles where a file cannot say for itself."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Spelling:
+    encoding: str = "utf-8"
+    decimal: Literal[".", ","] | None = None
+    date_format: str | None = None
+    """As for `strptime`, or "excel", "unix" or "unix-ms" for dates that are counts."""
+    sheet: str | None = None
+    """Of a workbook, or the layer of a vector file."""

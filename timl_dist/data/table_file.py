@@ -1,0 +1,78 @@
+"""What every kind of table file offers: its header, and chosen columns in partitions."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+import pandas as pd
+
+from timl_dist.data.schema import MAX_COLUMNS, fold
+from timl_dist.errors import listing, require
+
+MAX_LINES_ABOVE_HEADER = 50
+PARTITION_BYTES = 16 * 2**20
+
+
+def matching(pattern: str, names: Iterable[str]) -> list[str]:
+    """The exact name if there is one, else all that fit the `fnmatch` pattern. Both sides are folded already."""
+    names = list(names)
+    return [pattern] if pattern in names else [name for name in names if fnmatchcase(name, pattern)]
+
+
+def named_in(row: Iterable[object], expected: Sequence[str]) -> int:
+    """How many of the expected columns and patterns a row names."""
+    names = set(map(fold, row))
+    patterns = (name for name in expected if set(name) & set("*?["))
+    return len(names.intersection(expected)) + sum(bool(matching(pattern, names)) for pattern in patterns)
+
+
+def header_row(rows: Sequence[Sequence[str]], expected: Sequence[str], path: str) -> int:
+    """The first row that names the most of the expected columns, or failing that has the most cells."""
+    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+    require(any(filled), f"{path} is empty.")
+    named = [named_in(row, expected) for row in rows]
+    return named.index(max(named)) if any(named) else filled.index(max(filled))
+
+
+class TableFile(ABC):
+    path: str
+    header: list[str]
+    first_row = 1
+    """The number that the user knows the first row of data by."""
+
+    @cached_property
+    def names(self) -> list[str]:
+        require(len(self.header) <= MAX_COLUMNS, f"{self.path} has over {MAX_COLUMNS:,} columns.")
+        return [fold(name) for name in self.header]
+
+    @abstractmethod
+    def _parts(self, chosen: list[int]) -> Iterator[pd.DataFrame]:
+        """The columns at these positions."""
+
+    def partitions(self, columns: Iterable[str]) -> Iterator[pd.DataFrame]:
+        """The named columns that the file has, under their headers as written. The index counts the file's rows."""
+        wanted, row = set(columns), self.first_row
+        chosen = [index for index, name in enumerate(self.names) if name in wanted]
+        require(chosen, f"{self.path} has none of the columns {listing(sorted(wanted))}.")
+        for part in self._parts(chosen):
+            part = part.set_axis([self.header[index].strip() for index in chosen], axis=1)
+            yield part.set_axis(pd.RangeIndex(row, row := row + len(part)))
+
+    def read(self, columns: Iterable[str]) -> pd.DataFrame:
+        partitions = list(self.partitions(columns))
+        require(sum(map(len, partitions)), f"{self.path} has a header but no rows.")
+        return pd.concat(partitions)
+
+
+def rows_per_partition(columns: int) -> int:
+    return max(1, PARTITION_BYTES // (10 * columns))
+
+
+class InMemory(TableFile):
+    def __init__(self, frame: pd.DataFrame, path: str = "the table", first_row: int = 1) -> None:
+        self.frame, self.path, self.first_row, self.header = frame, path, first_row, list(map(str, frame.columns))
+
+    def _parts(self, chosen: list[int]) -> Iterator[pd.DataFrame]:
+        size = rows_per_partition(len(chosen))
+        return (self.frame.iloc[start : start + size, chosen] for start in range(0, len(self.frame), size))

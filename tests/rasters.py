@@ -6,6 +6,8 @@ import pyogrio.raw
 import rasterio
 import shapely
 
+from tests import tables
+
 UTM = "EPSG:32723"
 CORNER = rasterio.Affine(30, 0, 400_000, 0, -30, 8_600_000)
 DATES = [str(day) for day in np.datetime64("2020-12-06") + 16 * np.arange(8)]
@@ -38,3 +40,13 @@ def write_vector(path, table, shapes, crs=UTM):
 def box(top, left, height, width):
     """Around these pixels."""
     return shapely.box(*CORNER @ (left, top + height), *CORNER @ (left + width, top))
+
+
+def crop_scene(folder, height=30, width=40):
+    """A stack of `tables.crops`, times 10,000, and its pixels as a table. The first has no values, and the next one."""
+    table = tables.crops(height * width, seed=5, regions=("new",))
+    series = table.columns[5:]
+    table.loc[0, series] = table.loc[1, series[1:]] = np.nan
+    values = (table[series] * 10_000).round().fillna(-9999).to_numpy(np.int16).T.reshape(2, 8, height, width)
+    write_stack(folder, values.swapaxes(0, 1), [f"t{step + 1}" for step in range(8)])
+    return table

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from timl_dist.importers.images import Clustered, import_images
     from timl_dist.importers.rasters import import_rasters
     from timl_dist.importers.table import import_table
+    from timl_dist.maps.area import draw_points, estimate_area
+    from timl_dist.maps.mapping import make_map
     from timl_dist.sweeps.sweep import sweep
 
 __all__ = [
@@ -32,6 +34,8 @@ __all__ = [
     "Job",
     "RunError",
     "Spelling",
+    "draw_points",
+    "estimate_area",
     "evaluate",
     "experiment",
     "import_arrays",
@@ -42,6 +46,7 @@ __all__ = [
     "import_rasters",
     "import_table",
     "load",
+    "make_map",
     "on_ray",
     "register",
     "submit",
@@ -66,6 +71,9 @@ _MODULE_OF = {
     "import_cybench": "importers.cybench",
     "import_histograms": "importers.histograms",
     "on_ray": "distributed.scheduler",
+    "make_map": "maps.mapping",
+    "draw_points": "maps.area",
+    "estimate_area": "maps.area",
     "load": "api",
     "register": "api",
     "submit": "distributed.jobs",

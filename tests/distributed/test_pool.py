@@ -10,6 +10,7 @@ from ray.core.generated.autoscaler_pb2 import ClusterConfig
 import timl_dist as timl
 from tests import tables
 from tests.chaos import add_node
+from tests.rasters import crop_scene
 from tests.tables import SMALL
 from timl_dist.distributed.cluster import require_room
 from timl_dist.distributed.pool import ray_pool
@@ -121,3 +122,10 @@ def test_an_import_on_ray_gives_the_same_store_and_the_same_errors(cluster, crop
         with pytest.raises(timl.InputError, match=r"^the table: row 1, column 'evi_t1'"):
             timl.import_table(table.assign(evi_t1="cloud"), "other", tables.CROP_COLUMNS, scheduler=scheduler)
     assert store.manifest.fingerprint == crop_store.manifest.fingerprint
+
+
+def test_a_map_on_ray_is_the_same(cluster, classifier, tmp_path):
+    crop_scene(tmp_path / "stack")
+    for name, address in (("ray", cluster.address), ("local", None)):
+        timl.make_map(classifier, "stack", f"{name}.tif", positive="rice", scale=1e-4, tile=16, address=address)
+    assert (tmp_path / "ray.tif").read_bytes() == (tmp_path / "local.tif").read_bytes()

@@ -205,3 +205,20 @@ def test_a_gpu_that_is_not_there_is_named(crop_run, monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     with pytest.raises(timl.InputError, match="finds no GPU"):
         timl.load(crop_run, device="cuda")
+
+
+def test_an_expected_share_multiplies_the_odds(classifier):
+    labels, fields = tables.crops(10, seed=3), tables.crops(10, seed=4)
+    even, rare = (
+        classifier.adapt(labels, positive="rice", share=s).predict(fields)["probability"] for s in (None, 0.2)
+    )
+    np.testing.assert_allclose(rare / (1 - rare), even / (1 - even) / 4)
+    with pytest.raises(timl.InputError, match="needs a positive class"):
+        classifier.adapt(labels, share=0.2)
+
+
+def test_unbalanced_labels_work(classifier):
+    labels, fields = tables.crops(200, seed=3), tables.crops(100, seed=4)
+    labels = labels.drop(labels.index[labels["crop"] == "rice"][3:]).replace("rice", "new")
+    predicted = classifier.adapt(labels, positive="new").predict(fields)["prediction"]
+    assert np.mean((predicted == "new") == (fields["crop"] == "rice")) > 0.9

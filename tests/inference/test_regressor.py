@@ -25,7 +25,7 @@ def adapted(regressor):
 def test_a_tasks_own_history_makes_its_forecast(regressor, adapted):
     """The counties' levels have a spread of 6, and rain adds 4."""
     forecast = adapted.predict(PRESENT.drop(columns="yield"))
-    assert list(forecast.columns) == ["county", "year", "prediction"]
+    assert list(forecast.columns) == ["county", "year", "prediction", "lower", "upper"]
     assert root_mean_squared_error(PRESENT["yield"], forecast["prediction"]) < 2.5
     raised = regressor.adapt(PAST.assign(**{"yield": PAST["yield"] + 10 * (PAST["county"] == "c07")}))
     change = raised.predict(PRESENT)["prediction"] - forecast["prediction"]
@@ -96,3 +96,12 @@ def test_tasks_without_years_or_positions_adapt_to_all_their_rows(tmp_path):
         root_mean_squared_error(table["yield"], one.predict(table)["prediction"]) for one in (model.adapt(table), model)
     ]
     assert errors[0] < 0.7 * errors[1]
+
+
+def test_the_interval_covers_most_forecasts_and_is_wider_with_no_history(regressor):
+    table = tables.yields()
+    past, present = table.query("year < 2013"), table.query("year == 2013").reset_index()
+    adapted, zero_shot = regressor.adapt(past).predict(present), regressor.predict(present)
+    for forecast in (adapted, zero_shot):
+        assert 0.6 <= present["yield"].between(forecast["lower"], forecast["upper"]).mean() <= 0.975
+    assert (zero_shot["upper"] - zero_shot["lower"]).min() > 2 * (adapted["upper"] - adapted["lower"]).max()

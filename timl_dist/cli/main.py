@@ -5,7 +5,17 @@ import sys
 
 import typer
 
-from timl_dist.cli import evaluating, importing, inspecting, predicting, serving, submitting, sweeping, training
+from timl_dist.cli import (
+    evaluating,
+    importing,
+    inspecting,
+    mapping,
+    predicting,
+    serving,
+    submitting,
+    sweeping,
+    training,
+)
 from timl_dist.errors import InputError, RunError
 
 STORAGE = ("botocore", "gcsfs", "google.auth", "azure")
@@ -38,6 +48,8 @@ for command in (
     training.train,
     predicting.adapt,
     predicting.predict,
+    mapping.map,
+    mapping.area,
     evaluating.evaluate,
     evaluating.experiment,
     sweeping.sweep,

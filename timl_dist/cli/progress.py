@@ -1,42 +1,17 @@
-"""Shows a run's progress on stderr: a bar on a terminal, and plain lines anywhere else."""
+"""Shows a run's progress."""
 
-import sys
 import time
-from contextlib import ExitStack, redirect_stdout
 from datetime import timedelta
-from typing import Self
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
-
+from timl_dist.cli.bars import Bar
 from timl_dist.errors import listing
 from timl_dist.learners.objectives import METRIC, METRIC_NAMES
 from timl_dist.models.compiler import has_compiler
 from timl_dist.training.defaults import gains_from_compiling
 from timl_dist.training.events import Event, Forgot, Notice, Skipped, Started, Stepped, Validated
 
-SECONDS_PER_LINE = 5
 
-
-class ProgressDisplay:
-    def __init__(self) -> None:
-        self.console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-        columns = BarColumn(bar_width=12), TextColumn("{task.description}", markup=False)
-        self.bar = Progress(*columns, console=self.console, transient=True, disable=not self.console.is_terminal)
-        self.line = self.bar.add_task("starting", total=None)
-        self.score, self.printed_s = "", time.monotonic()
-
-    def __enter__(self) -> Self:
-        """Meanwhile, what Ray or a user's module prints goes to stderr too."""
-        self._exits = ExitStack()
-        self._exits.enter_context(redirect_stdout(sys.stderr))
-        if self.console.is_terminal:
-            self._exits.enter_context(self.bar)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._exits.close()
-
+class ProgressDisplay(Bar):
     def __call__(self, event: Event) -> None:
         match event:
             case Notice():
@@ -76,7 +51,7 @@ class ProgressDisplay:
             if event.step:
                 say(f"Resuming after step {event.step:,}.")
         if plan.config.train.compile:
-            say("Compiling, which takes about half a minute the first time.")
+            self.count_seconds("compiling: {} s, of about 30 the first time")
         elif gains_from_compiling(plan.config) and not has_compiler():
             say("There is no C++ compiler, so this run is several times slower than it could be.")
 
@@ -86,7 +61,4 @@ class ProgressDisplay:
         rate = (step - self.first[0]) / max(now - self.first[1], 1e-9)
         pace = f"  {rate:.1f} steps/s  {timedelta(seconds=round((steps - step) / rate))} left" if rate else ""
         status = f"step {step:,}/{steps:,}{pace}{self.score}  {self.forgotten:,} forgotten"
-        self.bar.update(self.line, completed=step, total=steps, description=status)
-        if step == steps or (not self.console.is_terminal and now - self.printed_s > SECONDS_PER_LINE):
-            self.console.print(status)
-            self.printed_s = now
+        self.advance(step, steps, status)

@@ -123,12 +123,17 @@ class Preparation(Record):
         assert self.target
         return np.concatenate([x, np.nan_to_num(year[..., None] - self.target.middle_year) / 10], -1, dtype=np.float32)
 
+    def out_of_range(self, values: Values) -> NDArray[np.bool_]:
+        channel, low, high = _channel_of_value(self.inputs), np.array(self.low), np.array(self.high)
+        margin = np.where(high > low, MAX_RANGES_OUTSIDE * (high - low), np.inf)
+        least, most = (limit[channel].astype(np.float32) for limit in (low - margin, high + margin))
+        return (values < least) | (values > most)
+
     def check(self, samples: Samples, schema: Schema) -> None:
         """Refuses values on another scale than the training data's."""
         channel, names = _channel_of_value(self.inputs), schema.channels
         low, high = np.array(self.low), np.array(self.high)
-        margin = np.where(high > low, MAX_RANGES_OUTSIDE * (high - low), np.inf)
-        outside = (samples.values < (low - margin)[channel]) | (samples.values > (high + margin)[channel])
+        outside = self.out_of_range(samples.values)
         if outside.any():
             row, column = np.unravel_index(outside.argmax(), outside.shape)
             n = channel[column]

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -18,6 +18,7 @@ from rasterio.windows import Window
 
 from timl_dist.data import cells
 from timl_dist.data.files import Location, absolute, files_named
+from timl_dist.data.projection import DEGREES, reproject
 from timl_dist.data.schema import MAX_VALUES_PER_SAMPLE, fold
 from timl_dist.data.spelling import Spelling
 from timl_dist.errors import InputError, listing, require, suggestion
@@ -44,6 +45,15 @@ class Grid(NamedTuple):
     transform: Any
     height: int
     width: int
+
+    @classmethod
+    def of(cls, file: Any) -> "Grid":
+        require(file.crs, f"{file.name} does not say its projection.")
+        return cls(file.crs.to_wkt(), file.transform, file.height, file.width)
+
+    def degrees(self, rows: NDArray[Any], columns: NDArray[Any]) -> NDArray[np.float64]:
+        """(2, pixels): the longitudes and latitudes of their centres."""
+        return reproject(np.array(self.transform @ (columns + 0.5, rows + 0.5)), self.crs, DEGREES)
 
     def tiles(self, height: int, width: int) -> list[Window]:
         return [
@@ -91,8 +101,7 @@ class Stack:
         named, grids, blocks = [], [], []
         for path in paths:
             with opened(path) as file:
-                require(file.crs, f"{path} does not say its projection.")
-                grids.append(Grid(file.crs.to_wkt(), file.transform, file.height, file.width))
+                grids.append(Grid.of(file))
                 blocks.append(file.block_shapes[0])
                 is_alike = grids[-1][2:] == grids[0][2:] and file.crs == rasterio.CRS.from_wkt(grids[0].crs)
                 require(
@@ -109,40 +118,67 @@ class Stack:
         return cls(layers, tuple(bands), tuple(times), grids[0], blocks[0], scale, (USUAL_NODATA, *nodata))
 
     def choose(self, bands: Sequence[str], times: Sequence[str] | None = None) -> Self:
-        """These bands, in this order. A lone band has no name to go by unless its files give it one."""
+        """These bands, in this order. A name may end in what led to a time in a table's columns, as "ndvi_doy" does."""
         bands, times = tuple(map(fold, bands)), self.times if times is None else tuple(times)
-        layers = self.layers
-        if len(bands) == len(self.bands) == 1 and (not self.bands[0] or bands[0] in self.bands[0].split("_")):
-            layers = tuple(layer._replace(band=bands[0]) for layer in layers)
-        known = sorted({layer.band for layer in layers})
+        renamed = {}
         for band in bands:
-            require(band in known, f"The rasters have no band {band!r}. {suggestion(band, known)}")
-        kept = tuple(layer for layer in layers if layer.band in bands and layer.time in times)
+            spellings = [band, re.sub(r"[_-](t|doy|day|d)$", "", band)]
+            found = [name for name in spellings if name in self.bands]
+            if len(bands) == len(self.bands) == 1 and (not self.bands[0] or spellings[1] in self.bands[0].split("_")):
+                found = list(self.bands)  # a lone band's name is all the words of its files' names
+            require(found, f"there is no band {band!r} among the rasters. {suggestion(band, self.bands)}")
+            renamed[found[0]] = band
+        require(len(renamed) == len(bands), "a band is named twice.")
+        layers = [layer._replace(band=renamed[layer.band]) for layer in self.layers if layer.band in renamed]
+        kept = tuple(layer for layer in layers if layer.time in times)
         return replace(self, layers=kept, bands=bands, times=times)
 
-    def each_layer(self, window: Window) -> Iterator[tuple[int, int, NDArray[np.float32]]]:
-        """The position of its time and of its band, and its scaled values, with NaN for nodata."""
+    def each_layer(
+        self, windows: Sequence[Window], pixels: Any = slice(None)
+    ) -> Iterator[tuple[int, int, NDArray[np.float32]]]:
+        """The position of its time and of its band, and its scaled values with NaN for nodata.
+
+        `pixels` chooses among those of the windows, which are counted along each row in turn.
+        """
         for path, own in groupby(self.layers, lambda layer: layer.path):
             with opened(path) as file:
                 for layer in own:
-                    at, raw = layer.number - 1, file.read(layer.number, window=window)
+                    at, raw = layer.number - 1, _in_a_line(file.read, layer, windows)[pixels]
                     scale, offset = (file.scales[at], file.offsets[at]) if self.scale is None else (self.scale, 0)
-                    values = (raw * float(scale) + offset).astype(np.float32)
+                    values = (raw * float(scale) + offset if offset else raw * float(scale)).astype(np.float32)
                     for marker in {*self.nodata, file.nodatavals[at]} - {None}:
-                        values[raw == marker] = np.nan
+                        values[
+                            raw == (int(marker) if float(marker).is_integer() and raw.dtype.kind != "f" else marker)
+                        ] = np.nan
                     if MaskFlags.per_dataset in file.mask_flag_enums[at]:
-                        values[file.read_masks(layer.number, window=window) == 0] = np.nan
+                        values[_in_a_line(file.read_masks, layer, windows)[pixels] == 0] = np.nan
                     if raw.dtype.kind == "f":
                         values[np.isinf(values)] = np.nan
                     yield self.times.index(layer.time), self.bands.index(layer.band), values
 
-    def read(self, window: Window, rows: Any = ..., columns: Any = slice(None)) -> NDArray[np.float32]:
-        """(pixels, times, bands): all of the window's, or those at these places in it."""
-        count = window.height * window.width if rows is ... else len(rows)
-        series = np.full((len(self.times), len(self.bands), count), np.nan, np.float32)
-        for time, band, values in self.each_layer(window):
-            series[time, band] = values[rows, columns].ravel()
+    def read(self, windows: Sequence[Window], pixels: Any = slice(None)) -> NDArray[np.float32]:
+        """(pixels, times, bands)."""
+        count = sum(window.height * window.width for window in windows) if isinstance(pixels, slice) else len(pixels)
+        series = np.empty((len(self.times), len(self.bands), count), np.float32)
+        if len(self.layers) < len(self.times) * len(self.bands):
+            series.fill(np.nan)
+        for time, band, values in self.each_layer(windows, pixels):
+            series[time, band] = values
         return series.transpose(2, 0, 1)
+
+    def glance(self) -> NDArray[np.float32]:
+        """The pixels of a few small windows across the grid."""
+        height, width = min(8, self.grid.height), min(128, self.grid.width)
+        tops, lefts = (
+            np.linspace(0, 1, 7)[1:-1] * room for room in (self.grid.height - height, self.grid.width - width)
+        )
+        return self.read(
+            [Window(int(left), int(top), width, height) for top, left in zip(tops, lefts[[2, 0, 4, 1, 3]], strict=True)]
+        )
+
+
+def _in_a_line(read: Callable[..., NDArray[Any]], layer: Layer, windows: Sequence[Window]) -> NDArray[Any]:
+    return np.concatenate([read(layer.number, window=window).ravel() for window in windows])
 
 
 def _name_layers(named: list[tuple[str, int, str]], spelling: Spelling) -> tuple[Layer, ...]:

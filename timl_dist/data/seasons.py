@@ -81,6 +81,9 @@ def place_times(times: Sequence[str], schema: Schema) -> Placed:
 
 def one_season(times: Sequence[str], schema: Schema, year: int | None = None) -> Steps:
     """The step of each of a stack's times, which must cover the schema's season. `year` picks one of several."""
+    if not schema.season and is_date(times[0]) and not is_date(schema.times[0]):  # its times may be days of the year
+        days = list(map(str, pd.to_datetime(list(times), format="ISO8601").day_of_year))
+        times = days if days[: len(schema.times)] == list(schema.times) and len(set(days)) == len(days) else times
     step, season = place_times(times, schema)
     if not schema.season:
         absent = [time for time in schema.times if time not in times]

@@ -26,7 +26,9 @@ def train(folder: Path, on_event: OnEvent) -> Result:
     table = simulate()
     write_csv(source, table[table["region"] != NEW_REGION])
     import_table(source, store, Columns(id="field", label="crop", series=["ndvi_*"], groups=["region"]), overwrite=True)
-    return api.train(store, folder / "run", settings={"train.steps": STEPS}, workers=2, on_event=on_event)
+    return api.train(
+        store, folder / "run", settings={"method": "timl", "train.steps": STEPS}, workers=2, on_event=on_event
+    )
 
 
 def compare(folder: Path) -> pd.DataFrame:

@@ -19,16 +19,17 @@ Result = TypeVar("Result")
 def map_on_ray(
     function: Callable[[Item], Result],
     items: Sequence[Item],
-    workers: int,
+    workers: int | None,
     address: str | None,
     environment: Mapping[str, str],
 ) -> Iterator[Result]:
-    """Yields results as they come, with `workers` jobs at once. Ray runs a job again if its process dies."""
-    with ray_cluster(address, workers) as is_private:
+    """Yields results as they come, with `workers` jobs at once, or one a CPU. Ray reruns a job whose process dies."""
+    with ray_cluster(address, workers or 1) as is_private:
         variables = {**environment, **({"HOME": str(Path.home())} if is_private else {})}
         task: Any = ray.remote(num_cpus=1)(_call)
-        calls = (task.remote(function, item, variables) for item in items)
-        running = list(islice(calls, workers))
+        shared = ray.put(function)
+        calls = (task.remote(shared, item, variables) for item in items)
+        running = list(islice(calls, workers or max(1, int(ray.cluster_resources().get("CPU", 1)))))
         while running:
             finished, running = ray.wait(running)
             try:

@@ -74,16 +74,16 @@ class Design(Record):
 def completed(design: Design, store: Store, config: Config) -> Design:
     """With the defaults that suit the store."""
     schema, way, trained_shots = store.schema, config.tasks.way, config.tasks.shots
+    learners = ["timl-kernel", "kernel", "timl"] if config.method == "timl-kernel" else ["timl", "no-metadata"]
     methods = [
-        "timl",
-        "no-metadata",
+        *learners,
         *["pretrain"] * (not config.model.factory),
         "scratch",
         "forest",
         *["always-positive"] * (not way),
     ]
     if schema.target:
-        methods = ["timl", "no-metadata", "network", "forest", "county-mean"]
+        methods = [*learners, "network", "forest", "county-mean"]
         methods += ["deep-gp"] * bool(schema.lat) + ["trend"] * bool(schema.year)
     if store.manifest.test_sets:
         folds = Folds(test_sets=True)

@@ -106,8 +106,10 @@ def _scored(store: Store, draw: Draw, predict: Predictor) -> Iterator[dict[str, 
 
 def _metrics(query: pd.DataFrame, draw: Draw, answers: NDArray[Any]) -> dict[str, float]:
     if "target" in query:
-        return {"rmse": root_mean_squared_error(query["target"], answers)}
+        forecast, *ends = answers.reshape(len(answers), -1).T
+        coverage = {"coverage": query["target"].between(*ends).mean()} if ends else {}
+        return {"rmse": root_mean_squared_error(query["target"], forecast)} | coverage
     if draw.positive is None:
         return {"accuracy": np.mean(np.asarray(query["label"], object) == answers)}
     y = np.asarray(query["label"] == draw.positive)
-    return {"auc": roc_auc_score(y, answers), "f1": f1_score(y, answers >= 0.5)}
+    return {"auc": roc_auc_score(y, answers), "f1": f1_score(y, answers >= 0.5), "brier": np.mean((answers - y) ** 2)}

@@ -1,7 +1,7 @@
 """Each method as a function from a draw to its answers for the query.
 
-An answer is a probability where there is a positive class, a label in an N-way episode, and otherwise a forecast. None
-means that the method has no answer, as most have none without labels.
+An answer is a probability where there is a positive class, a label in an N-way episode, and otherwise a forecast, which
+may have its interval beside it. None means that the method has no answer, as most have none without labels.
 """
 
 from collections.abc import Callable
@@ -40,8 +40,10 @@ def from_model(model: Model, store: Store) -> Predictor:
         if not draw.shots and not (model.has_zero_shot and knows_class):
             return None
         adapted = model.adapt(store.samples(draw.support), positive=draw.positive)
-        column = "prediction" if draw.positive is None else "probability"
-        return np.asarray(adapted.predict(store.samples(draw.query))[column])
+        scores = adapted.predict(store.samples(draw.query))
+        if isinstance(model, Regressor):
+            return np.asarray(scores[["prediction", "lower", "upper"]])
+        return np.asarray(scores["prediction" if draw.positive is None else "probability"])
 
     return predict
 

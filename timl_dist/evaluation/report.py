@@ -59,7 +59,7 @@ def render(comparison: Comparison, jobs: list[Job], design_text: str) -> str:
 def readable(summary: pd.DataFrame) -> pd.DataFrame:
     """A summary as text."""
     table = summary.drop(columns=["shots", "seed_error", "difference", "low", "high"]).rename(columns=METRIC_NAMES)
-    table = table.map(lambda cell: f"{cell:.3f}" if isinstance(cell, float) else cell)
+    table = table.map(lambda cell: f"{cell:.3f}".replace("nan", "") if isinstance(cell, float) else cell)
     if summary["seed_error"].notna().any():
         table["standard error over seeds"] = summary["seed_error"].map("{:.3f}".format)
     if len(summary) == 1:

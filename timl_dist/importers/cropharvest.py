@@ -15,8 +15,7 @@ from timl_dist.data import cells, frames
 from timl_dist.data.files import Location, files_named
 from timl_dist.data.frames import Values
 from timl_dist.data.hierarchy import Hierarchy
-from timl_dist.data.projection import DEGREES, reproject
-from timl_dist.data.rasters import ENDINGS, opened
+from timl_dist.data.rasters import ENDINGS, Grid, opened
 from timl_dist.data.schema import Schema
 from timl_dist.data.spelling import Spelling
 from timl_dist.data.store import TEST_PART, Store
@@ -179,7 +178,7 @@ def _export(path: str) -> Piece:
         require(file.count == layers, f"{path} has {file.count} bands, where a raw export has {layers}.")
         raw = file.read(masked=True).astype(float).filled(np.nan).reshape(layers, -1).T
         rows, columns = np.indices(file.shape).reshape(2, -1)
-        lon, lat = reproject(np.array(file.transform @ (columns + 0.5, rows + 0.5)), file.crs.to_wkt(), DEGREES)
+        lon, lat = Grid.of(file).degrees(rows, columns)
     by_band = dict(zip(EXPORTED, raw[:, :-2].reshape(-1, MONTHS, len(EXPORTED)).transpose(2, 0, 1), strict=True))
     by_band |= {"elevation": raw[:, -2:-1].repeat(MONTHS, 1), "slope": raw[:, -1:].repeat(MONTHS, 1)}
     high, low = by_band["b7"], by_band["b3"]

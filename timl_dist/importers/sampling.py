@@ -79,7 +79,7 @@ def pixels(stack: Stack, step: Rows, steps: int, shapes: Shapes) -> tuple[Rows, 
     for tile in _tiles_under(shapes, stack.grid):
         down, across = rows - tile.row_off, columns - tile.col_off
         if (inside := (down >= 0) & (down < tile.height) & (across >= 0) & (across < tile.width)).any():
-            series[inside] = stack.read(tile, down[inside], across[inside])
+            series[inside] = stack.read([tile], (down * tile.width + across)[inside])
     has_values = ~np.isnan(series).all((1, 2))
     return owner[has_values], on_steps(series[has_values], step, steps)
 
@@ -95,8 +95,9 @@ def histograms(stack: Stack, step: Rows, shapes: Shapes, schema: Schema) -> Valu
         found = [_covered(shape, stack.grid, tile) for shape in shapes]
         owner = np.repeat(np.arange(len(shapes)), [len(rows) for rows, _ in found])
         rows, columns = map(np.concatenate, zip(*found, strict=True))
-        for time, band, layer in stack.each_layer(tile) if len(owner) else ():
-            values, (low, high) = layer[rows - tile.row_off, columns - tile.col_off].astype(float), ranges[band]
+        inside = (rows - tile.row_off) * tile.width + columns - tile.col_off
+        for time, band, layer in stack.each_layer([tile], inside) if len(owner) else ():
+            values, (low, high) = layer.astype(float), ranges[band]
             seen = ~np.isnan(values)
             number = ((values[seen] - low) / (high - low) * bins).clip(0, bins - 1).astype(np.intp)
             counts[:, step[time], band] += np.bincount(
@@ -107,7 +108,7 @@ def histograms(stack: Stack, step: Rows, shapes: Shapes, schema: Schema) -> Valu
 
 def usual_ranges(stack: Stack) -> list[tuple[float, float]]:
     """Each band's range, less its extremes, in some windows across the grid."""
-    tiles = stack.grid.tiles(64, 64)
-    series = np.concatenate([stack.read(tiles[at]) for at in np.unique(np.linspace(0, len(tiles) - 1, 11).astype(int))])
-    ranges = pd.DataFrame(series.reshape(-1, len(stack.bands))).quantile(np.array(RANGE_PERCENTILES) / 100).fillna(0)
+    ranges = (
+        pd.DataFrame(stack.glance().reshape(-1, len(stack.bands))).quantile(np.array(RANGE_PERCENTILES) / 100).fillna(0)
+    )
     return [(float(f"{low:.3g}"), float(f"{high:.3g}")) for low, high in ranges.T.to_numpy()]

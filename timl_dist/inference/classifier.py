@@ -1,12 +1,12 @@
 """Adapts to classes and scores them."""
 
 from functools import lru_cache, partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
-from scipy.special import log_expit, logit, softmax
+from scipy.special import expit, log_expit, logit, softmax
 
 from timl_dist.data import cells
 from timl_dist.data.frames import Rows, Samples
@@ -23,6 +23,13 @@ from timl_dist.tasks.metadata import summarise
 from timl_dist.tasks.task_set import MAX_SUPPORT
 
 MAX_CLASSES = 1000
+
+
+class Decision(NamedTuple):
+    probability: np.ndarray
+    """Of the positive class, or without one, of the winner."""
+    winner: np.ndarray
+    shares: np.ndarray
 
 
 class Classifier(Model):
@@ -73,7 +80,7 @@ class Classifier(Model):
     def _place_roles(self) -> list[str]:
         return [role for role in self.spec.metadata.roles if role != "label"]
 
-    @computing()
+    @computing
     def _fit(self, names: list[str], support: Samples, adaptation: Adaptation) -> Arrays:
         """The context and adapted weights that tell these classes apart, and from the rest if there is one."""
         learner, way = self._learner, max(2, len(names))
@@ -107,15 +114,32 @@ class Classifier(Model):
             adaptation.model_copy(update={"facts": given}) if adaptation.classes else self._zero_shot(positive, given)
         )
         reading = read([], [role for role in self._place_roles if role not in given])
-        logits = np.full((len(reading.samples), max(2, len(adaptation.classes))), np.nan)
-        if len(samples := reading.samples.take(reading.has_values)):
-            logits[reading.has_values] = self._logits(samples, adaptation)[:, : logits.shape[1]]
-        if adaptation.share:
-            logits[:, 0] += logit(adaptation.share)
-        return reading.identified(["id", "season"], _decide(softmax(logits, 1), adaptation))
+        count, has_values = len(reading.samples), reading.has_values
+        probability, winner = np.full(count, np.nan), np.full(count, -1)
+        shares = np.full((count, len(adaptation.classes) * (adaptation.rest is None)), np.nan)
+        if len(samples := reading.samples.take(has_values)):
+            probability[has_values], winner[has_values], found = self.decide(samples, adaptation)
+            shares[has_values] = found[:, : shares.shape[1]]
+        results = {"probability": probability, "prediction": np.array([*_names(adaptation), np.nan], object)[winner]}
+        results |= {f"probability_{label}": share for label, share in zip(adaptation.classes, shares.T, strict=False)}
+        return reading.identified(["id", "season"], results)
+
+    @property
+    def class_names(self) -> list[Label]:
+        """Those that an adapted model tells apart. With a positive class, it and then the rest."""
+        return _names(self.saved.adaptation)
+
+    def decide(self, samples: Samples, adaptation: Adaptation | None = None) -> Decision:
+        """For samples that have values, in the model's own layout."""
+        adaptation = adaptation or self.saved.adaptation
+        logits = self._logits(samples, adaptation)
+        if adaptation.rest is None:
+            shares = softmax(logits[:, : len(adaptation.classes)] if self._is_multiway else log_expit(logits), 1)
+            return Decision(shares.max(1), shares.argmax(1), shares)
+        odds = logits[:, 0] - (logits[:, 1] if self._is_multiway else 0) + logit(adaptation.share or 0.5)
+        return Decision(probability := expit(odds), (odds < 0).astype(np.intp), probability[:, None])
 
     def _logits(self, samples: Samples, adaptation: Adaptation) -> np.ndarray:
-        """A column for each class, then one for the rest if there is one."""
         outputs = []
         for number, label in enumerate(adaptation.classes[: 1 if self._is_multiway else None]):
             if arrays := {key: self._tensor(value) for key, value in under(str(number), self.saved.adapted).items()}:
@@ -128,25 +152,15 @@ class Classifier(Model):
                 outputs.append(
                     self._outputs(self._params.backbone, {"label": _as_text(label)} | adaptation.facts, samples)
                 )
-        logits = np.hstack(outputs, dtype=float)
-        if self._is_multiway:
-            return logits
-        return log_expit(logits if adaptation.rest is None else np.hstack([logits, -logits]))
+        return np.hstack(outputs, dtype=float)
 
 
 def _spread_over(rows: Rows) -> Rows:
     return rows[np.linspace(0, len(rows) - 1, min(len(rows), MAX_SUPPORT)).round().astype(np.intp)]
 
 
-def _decide(shares: np.ndarray, adaptation: Adaptation) -> dict[str, Any]:
-    labels, winner = list(adaptation.classes), shares.argmax(1)
-    if adaptation.rest is None:
-        probability = shares.max(1)
-        by_class = {f"probability_{label}": share for label, share in zip(labels, shares.T, strict=False)}
-    else:
-        labels, probability, by_class = [*labels, adaptation.rest], shares[:, 0], {}
-    prediction = np.array([*labels, np.nan], object)[np.where(np.isnan(probability), -1, winner)]
-    return {"probability": probability, "prediction": prediction, **by_class}
+def _names(adaptation: Adaptation) -> list[Label]:
+    return [*adaptation.classes, *([] if adaptation.rest is None else [adaptation.rest])]
 
 
 def _as_label(value: object, text: str) -> Label:

@@ -2,11 +2,11 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
-from typing import Any, Self
+from functools import partial, wraps
+from typing import Any, Self, TypeVar, cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -29,14 +29,19 @@ from timl_dist.tasks.blocks import tensor
 VALUES_PER_PASS = 2**18
 DIVERGED = "Adapting diverged. Check the labelled values, or train with a lower learner.inner_lr."
 
-_networks_lock = threading.RLock()
+_locks: "WeakKeyDictionary[Learner, threading.RLock]" = WeakKeyDictionary()
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-@contextmanager
-def computing() -> Iterator[None]:
-    """One thread at a time, because a call to a network puts its weights into the module while it runs."""
-    with _networks_lock, torch.no_grad():
-        yield
+def computing(method: Method) -> Method:
+    """One thread at a time for each network, because a call puts its weights into the module while it runs."""
+
+    @wraps(method)
+    def locked(self: "Model", *args: Any) -> Any:
+        with _locks.setdefault(self._learner, threading.RLock()), torch.no_grad():
+            return method(self, *args)
+
+    return cast(Method, locked)
 
 
 class Model(ABC):
@@ -122,7 +127,7 @@ class Model(ABC):
             bool(spec.table.target) or knows_class
         )
 
-    @computing()
+    @computing
     def film(self, facts: pd.DataFrame) -> Values:
         """(tasks, 2 * modulated units): each layer's scales less 1, then its shifts."""
         return self._context(self.spec.metadata.encode(facts)).film.numpy(force=True)
@@ -150,7 +155,7 @@ class Model(ABC):
             else x
         )
 
-    @computing()
+    @computing
     def _outputs(self, weights: Weights, task: Context | Facts, samples: Samples) -> Values:
         """(rows, outputs), in passes of bounded size. `task` is a context, or facts that replace each sample's own."""
         size = max(16, VALUES_PER_PASS // max(samples.values.shape[1], *self.spec.blueprint.model.hidden))

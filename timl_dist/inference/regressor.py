@@ -81,7 +81,7 @@ class Regressor(Model):
         results = {"prediction": prediction, "lower": prediction - margin, "upper": prediction + margin}
         return reading.identified(["id", "season", "task", "year"], results)
 
-    @computing()
+    @computing
     def last_hidden_layer(self, samples: Samples) -> Values:
         """What the head is given, with no adaptation: (samples, width)."""
         backbone, seen = self._learner.backbone, []
@@ -134,7 +134,7 @@ class Regressor(Model):
             for part in np.split(rows, range(ROWS_PER_BLOCK, len(rows), ROWS_PER_BLOCK))
         ]
 
-    @computing()
+    @computing
     def _adapted_outputs(self, block: list[Forecast], samples: Samples) -> Values:
         support = pad([forecast.support for forecast in block], max(1, *(len(f.support.rows) for f in block)), 0)
         query = pad([Pick(forecast.rows, 0, 1) for forecast in block], max(len(f.rows) for f in block), 0)

@@ -12,7 +12,14 @@ from timl_dist.learners.episode import Batch
 
 Metric = TypeVar("Metric", float, NDArray[np.float64])
 METRIC: dict[Objective, str] = {"binary": "auc", "multiclass": "accuracy", "regression": "rmse"}
-METRIC_NAMES = {"auc": "AUC", "f1": "F1", "accuracy": "accuracy", "rmse": "RMSE"}
+METRIC_NAMES = {
+    "auc": "AUC",
+    "f1": "F1",
+    "accuracy": "accuracy",
+    "rmse": "RMSE",
+    "brier": "Brier",
+    "coverage": "coverage",
+}
 
 
 def batch_loss(objective: Objective, outputs: Tensor, batch: Batch) -> Tensor:

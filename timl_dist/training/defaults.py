@@ -81,7 +81,7 @@ def _method(store: Store, config: Config, given: Settings) -> Method:
 def gains_from_compiling(config: Config, runs: float = 1) -> bool:
     """`runs` is how many runs like this one share the compiled code."""
     episodes = runs * config.train.steps * config.train.episodes_per_step
-    passes = config.learner.inner_steps if config.learner.kind == "gradient" else 0
+    passes = config.learner.inner_steps if config.learner.kind == "gradient" else config.learner.kind == "kernel"
     return episodes * max(0.3, passes) * SAVED_MS[config.model.backbone] / 1000 > COMPILE_COST_S
 
 
@@ -179,7 +179,13 @@ def _for_learner(store: Store, config: Config) -> Settings:
     schema, kind = store.schema, config.learner.kind
     if schema.label:
         is_binary = not (config.tasks.way or config.tasks.pooled or config.model.factory)
-        return {"learner.class_loss": 2.0} if is_binary and kind != "prototype" else {}
+        tuned = {
+            "learner.class_loss": 2.0,
+            "learner.inner_lr": 0.03,
+            "forget.threshold": 0.995,
+            "validation.every": 500,
+        }
+        return tuned if is_binary and kind != "prototype" else {}
     if kind != "kernel":
         return {}
     # Years are few, and a network soon memorises their weather.

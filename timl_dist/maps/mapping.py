@@ -1,0 +1,167 @@
+"""Makes a map, resumably."""
+
+import hashlib
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from rasterio.windows import Window
+
+from timl_dist import api
+from timl_dist.data.claims import claimed
+from timl_dist.data.files import Location, as_path, remove, write_bytes
+from timl_dist.data.rasters import Stack
+from timl_dist.data.schema import Record
+from timl_dist.data.spelling import Spelling
+from timl_dist.data.tensor_file import digest
+from timl_dist.errors import require
+from timl_dist.inference.classifier import Classifier
+from timl_dist.inference.model import Model
+from timl_dist.maps.map_file import beside, write_map
+from timl_dist.maps.tiles import Layers, Scorer
+
+MAX_PIXELS = 2**36
+MAX_TILES = 1_000_000
+
+
+class Mapped(Record):
+    map: str
+    style: str
+    preview: str
+    classes: list[str]
+    """By their number in the map. Their pixels are not counted, since a count is no area."""
+    tiles: int
+    resumed_tiles: int
+    nodata_share: float
+
+
+def make_map(
+    model: Model | Location,
+    rasters: Location | Sequence[Location],
+    out: Location,
+    *,
+    positive: str | None = None,
+    scale: float | None = None,
+    nodata: Sequence[float] = (),
+    min_seen: float = 0.25,
+    tile: int | None = None,
+    workers: int | None = None,
+    address: str | None = None,
+    spelling: Spelling | None = None,
+    overwrite: bool = False,
+    on_tile: Callable[[int, int], None] | None = None,
+) -> Mapped:
+    """Writes a Cloud-Optimised GeoTIFF of probability and class, or goes on with one that was cut short.
+
+    A pixel needs `min_seen` of its values. `tile` is a tile's side in pixels. `workers` are local threads, by default
+    one a core, or tasks on the Ray cluster at `address`. `on_tile` gets the counts of finished and of all tiles.
+    """
+    path = as_path(out)
+    require(
+        isinstance(path, Path) and path.suffix.lower() in (".tif", ".tiff"),
+        f"{out} must be a local file that ends in .tif.",
+    )
+    require(0 <= min_seen <= 1, "--min-seen is a share, from 0 to 1.")
+    require(tile is None or 1 <= tile <= 4096, "--tile must be from 1 to 4,096.")
+    require(workers is None or workers > 0, "--workers must be above 0.")
+    classifier, stack = _classifier(model, positive), Stack.open(rasters, scale, nodata, spelling)
+    require(
+        all(Path(layer.path).resolve() != path.resolve() for layer in stack.layers),
+        f"--out would replace the input {out}.",
+    )
+    scorer, grid = Scorer.checked(classifier, stack, min_seen), stack.grid
+    require(
+        grid.height * grid.width <= min(MAX_PIXELS, MAX_TILES * (tile or 4096) ** 2),
+        f"The map would have over {MAX_PIXELS:,} pixels or {MAX_TILES:,} tiles.",
+    )
+    work, windows = path.with_name(f".{path.name}.tiles"), scorer.tiles(tile)
+    for file in () if overwrite else (path,) if work.exists() else (path, *beside(Path(str(path)))):
+        require(not file.exists(), f"{file} exists already. Choose another name, or replace it with --overwrite.")
+    with claimed(work):
+        folder = work / _identity(scorer, windows)
+        for other in set(work.glob("[!.]*")) - {folder}:
+            remove(other)
+        pending = [window for window in windows if not _is_whole(folder / _name(window), window)]
+        for done, (window, layers) in enumerate(
+            _score(scorer, pending, workers, address), len(windows) - len(pending) + 1
+        ):
+            write_bytes(folder / _name(window), layers.tobytes())
+            if on_tile:
+                on_tile(done, len(windows))
+        finished = ((w, np.fromfile(str(folder / _name(w)), np.float32).reshape(2, w.height, w.width)) for w in windows)
+        names = list(map(str, classifier.class_names))
+        nodata_share = write_map(
+            Path(str(path)), Path(str(work)), grid, finished, names, classifier.saved.adaptation.rest is not None
+        )
+        remove(work)
+    style, preview = map(str, beside(Path(str(path))))
+    counts = {"tiles": len(windows), "resumed_tiles": len(windows) - len(pending)}
+    return Mapped(map=str(path), style=style, preview=preview, classes=names, nodata_share=nodata_share, **counts)
+
+
+def _classifier(model: Model | Location, positive: str | None) -> Classifier:
+    model = model if isinstance(model, Model) else api.load(model)
+    schema = model.spec.table
+    require(isinstance(model, Classifier), f"This model forecasts {schema.target!r}, and a map is of classes.")
+    require(
+        schema.bands and not schema.features, "A map needs a model that was trained on series alone, with no features."
+    )
+    assert isinstance(model, Classifier)
+    require(
+        positive is None or not model.saved.adaptation.classes, "`adapt` fixed this model's class, so give none here."
+    )
+    return model if model.saved.adaptation.classes else model.adapt(positive=positive)
+
+
+def _identity(scorer: Scorer, windows: list[Window]) -> str:
+    """Tiles are kept only while the model, the files and the options stay as they were."""
+    saved, files = scorer.saved, sorted({layer.path for layer in scorer.stack.layers})
+    stamps = [(stat.st_size, stat.st_mtime) for stat in (as_path(file).stat() for file in files)]
+    about = [
+        saved.spec,
+        saved.adaptation,
+        saved.weights_sha256,
+        digest(saved.adapted),
+        scorer.stack,
+        scorer.min_seen,
+        windows[0],
+        stamps,
+    ]
+    return hashlib.sha256(repr(about).encode()).hexdigest()[:16]
+
+
+def _name(window: Window) -> str:
+    return f"{window.row_off}-{window.col_off}"
+
+
+def _is_whole(file: Location, window: Window) -> bool:
+    return (path := as_path(file)).is_file() and path.stat().st_size == 2 * 4 * window.height * window.width
+
+
+def _scored(scorer: Scorer, window: Window) -> tuple[Window, Layers]:
+    return window, scorer(window)
+
+
+def _score(
+    scorer: Scorer, windows: list[Window], workers: int | None, address: str | None
+) -> Iterator[tuple[Window, Layers]]:
+    if address and windows:
+        from timl_dist.distributed.tasks import map_on_ray
+
+        yield from map_on_ray(partial(_scored, scorer), windows, workers, address, {})
+        return
+    workers, threads = workers or len(os.sched_getaffinity(0)), torch.get_num_threads()
+    try:
+        with ThreadPoolExecutor(workers) as pool:
+            running = deque(pool.submit(_scored, scorer, window) for window in windows[: workers + 1])
+            for window in windows[workers + 1 :]:
+                yield running.popleft().result()
+                running.append(pool.submit(_scored, scorer, window))
+            yield from (call.result() for call in running)
+    finally:
+        torch.set_num_threads(threads)

@@ -1,0 +1,97 @@
+"""Scores a raster stack's pixels, a tile at a time."""
+
+import threading
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from rasterio.windows import Window
+
+from timl_dist.data import frames
+from timl_dist.data.frames import Rows, Samples
+from timl_dist.data.rasters import Stack
+from timl_dist.data.seasons import OUTSIDE, on_steps, one_season
+from timl_dist.errors import require
+from timl_dist.inference.classifier import Classifier
+from timl_dist.inference.saved import Saved
+
+VALUES_A_TILE = 2**23
+VALUES_A_PASS = 2**20
+MAX_SHARE_OUT_OF_RANGE = 0.01
+Layers = NDArray[np.float32]
+"""(2, height, width): the probability and the class's number, or NaN in both."""
+
+_local = threading.local()
+
+
+@dataclass(frozen=True)
+class Scorer:
+    saved: Saved
+    stack: Stack
+    step: Rows
+    min_seen: float
+
+    @classmethod
+    def checked(cls, model: Classifier, stack: Stack, min_seen: float) -> Self:
+        """Refuses other bands, dates or scale than the model's."""
+        schema = model.spec.table
+        with frames.about("The rasters do not suit the model"):
+            step = one_season(stack.times, schema)
+            stack = stack.choose(schema.bands, np.array(stack.times)[step != OUTSIDE].tolist())
+            held = {(layer.band, layer.time) for layer in stack.layers}
+            for position, (time, band) in enumerate((time, band) for time in stack.times for band in stack.bands):
+                is_needed = not schema.season and (schema.time or schema.series[position])
+                require((band, time) in held or not is_needed, f"the band {band!r} has no layer for {time}.")
+            scorer = cls(model.saved, stack, step[step != OUTSIDE], min_seen)
+            values = scorer._on_steps(stack.glance())
+            values = values[~np.isnan(values).all(1)]
+            is_wild = model.spec.preparation.out_of_range(values).any(1)
+            if is_wild.sum() <= MAX_SHARE_OUT_OF_RANGE * len(values):
+                values = values[~is_wild]
+            model.spec.preparation.check(Samples(pd.DataFrame(index=["of pixels"] * len(values)), values), schema)
+        return scorer
+
+    def tiles(self, side: int | None) -> list[Window]:
+        """By default, whole blocks of the files, so that none is unpacked twice."""
+        grid, (height, width) = self.stack.grid, self.stack.block
+        if side:
+            return grid.tiles(side, side)
+        pixels = max(1, VALUES_A_TILE // max(len(self.stack.layers), self.saved.spec.table.inputs.width))
+        across = min(grid.width, pixels, width * max(1, int(pixels**0.5) // width))
+        down = pixels // across
+        return grid.tiles(down // height * height or down, across)
+
+    def __call__(self, window: Window) -> Layers:
+        model, series = self._model(), self.stack.read([window])
+        layers, size = np.full((2, len(series)), np.nan, np.float32), max(1, VALUES_A_PASS // series[0].size)
+        for start in range(0, len(series), size):
+            part = series[start : start + size]
+            seen, values = part[0].size - np.isnan(part).sum((1, 2), np.int32), self._on_steps(part)
+            is_fit = (seen >= max(1, self.min_seen * len(self.stack.layers))) & ~model.spec.preparation.out_of_range(
+                values
+            ).any(1)
+            if len(rows := start + np.flatnonzero(is_fit)):
+                samples = Samples(self._facts(model, window, rows), values if is_fit.all() else values[is_fit])
+                layers[:, rows] = model.decide(samples)[:2]
+        return layers.reshape(2, window.height, window.width)
+
+    def _on_steps(self, series: NDArray[np.float32]) -> NDArray[np.float32]:
+        return on_steps(series, self.step, len(self.saved.spec.table.times)).reshape(len(series), -1)
+
+    def _facts(self, model: Classifier, window: Window, rows: Rows) -> pd.DataFrame:
+        """With no labels and no given position, each pixel has its own."""
+        if "lat" not in model.spec.metadata.roles or "lat" in self.saved.adaptation.facts:
+            return pd.DataFrame(index=pd.RangeIndex(len(rows)))
+        lon, lat = self.stack.grid.degrees(rows // window.width + window.row_off, rows % window.width + window.col_off)
+        return pd.DataFrame({"lat": lat, "lon": lon})
+
+    def _model(self) -> Classifier:
+        """Each thread has its own, and so waits for no other."""
+        if getattr(_local, "saved", None) is not self.saved:
+            torch.set_num_threads(1)
+            _local.saved, _local.model = self.saved, Classifier(self.saved)
+        model: Classifier = _local.model
+        return model

@@ -30,6 +30,7 @@ bench: setup
 	infra/install-learn2learn.sh $(BIN)/python
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/everyday.py
 	$(BIN)/python benchmarks/scaling.py
 
 chaos: setup

@@ -7,4 +7,4 @@ methods:
    tuned-forest, always-positive]
 seeds: [0, 1, 2]
 shots: [1, 5, 10]
-settings: {train.steps: 500}
+settings: {train.steps: 500, forget.threshold: 0.95}

@@ -102,7 +102,9 @@ def _register(model: Model | Location, name: str, run_id: str | None) -> str:
     from timl_dist.tracking.registry import add_version
 
     check_name(name)
-    return add_version(model.saved if isinstance(model, Model) else fetch(model), name, run_id)
+    saved = model.saved if isinstance(model, Model) else fetch(model)
+    saved.require_row_independence()
+    return add_version(saved, name, run_id)
 
 
 def fetch(model: Location) -> Saved:

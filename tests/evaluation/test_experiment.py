@@ -8,13 +8,14 @@ import pytest
 from sklearn.metrics import roc_auc_score, root_mean_squared_error
 
 import timl_dist as timl
-from tests import tables
+from tests import public, tables
 from tests.running import flags, result_of, trained
 from tests.tables import SMALL
 from timl_dist.evaluation.design import Design
 from timl_dist.tracking.client import connect
 from timl_dist.training.checkpoint import read_checkpoint
 from timl_dist.training.config import Config, read_yaml
+from timl_dist.training.defaults import resolve
 
 NO_TRAINING = {"methods": ["forest"], "shots": [10], "draws": 3}
 
@@ -185,3 +186,45 @@ def test_a_mistake_is_named_before_anything_runs(crop_store, design, message, tm
 def test_the_shipped_experiments_are_well_formed(file):
     design = Design.of(read_yaml(file))
     assert [Config.of(settings) for name in design.names if (settings := design.training(name))]
+
+
+def imagenet(folder):
+    tables.stripes(folder / "images", 1, 50, 10)
+    (folder / "edges").write_text("".join(f"n{number % 10} c{number}\n" for number in range(50)))
+    return timl.import_images(folder / "images", "store", hierarchy=folder / "edges")
+
+
+def histograms(folder):
+    public.histograms("h.npz", years=range(2007, 2012), shape=(2, 4, 4))
+    return timl.import_histograms("h.npz", "store")
+
+
+def omniglot(folder):
+    tables.stripes(folder / "images", 2, 10, 4)
+    return timl.import_images(folder / "images", "store")
+
+
+@pytest.mark.parametrize(
+    ("name", "make_store", "method", "tasks"),
+    [
+        (
+            "cropharvest",
+            lambda folder: timl.import_cropharvest(public.cropharvest(folder / "files"), "store"),
+            "timl",
+            3,
+        ),
+        ("yield-histograms", histograms, "timl", 1),
+        ("imagenet", imagenet, "maml mixed", 3),
+        ("omniglot-paper", omniglot, "timl", 2),
+    ],
+)
+def test_the_recipes_without_their_data_run_for_two_steps(tmp_path, name, make_store, method, tasks):
+    design, store = Design.of(read_yaml(Path(__file__).parents[2] / f"experiments/{name}.yaml")), make_store(tmp_path)
+    assert all(resolve(store, settings) for one in design.names if (settings := design.training(one)))
+    one = {"methods": (), "variants": {"it": design.training(method)}, "seeds": [0], "draws": 1, "episodes": 20}
+    one["variants"]["it"] |= {"train.steps": 2, "learner.adapt_steps": 1, "validation.episodes": 4}
+    scores = timl.experiment(design.model_dump() | one, "out", store="store").scores
+    assert np.isfinite(scores["value"]).all() and scores.query("shots > 0")["task"].nunique() == tasks
+    if name == "omniglot-paper":
+        with pytest.raises(timl.InputError, match="for experiments only"):
+            timl.load(next(Path("out/jobs").glob("*/run")))

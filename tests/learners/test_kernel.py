@@ -29,7 +29,9 @@ def test_adapting_is_scikit_learns_kernel_ridge_and_ignores_padding():
     def covariance(rows):
         parts = zip((scales.embedding, scales.second), rows.points, support.points, strict=True)
         return float(scales.constant) + sum(
-            float(v) * np.exp(-np.hypot(cdist(a, b[:18]), ROUNDING**0.5)) for v, a, b in parts
+            float(v)
+            * np.exp(-sum(np.hypot(cdist(p, q[:18]), ROUNDING**0.5 / len(a)) for p, q in zip(a, b, strict=True)))
+            for v, a, b in parts
         )
 
     ridge = KernelRidge(float(scales.noise), kernel="precomputed")

@@ -33,9 +33,10 @@ class Samples:
         return len(self.values)
 
     def take(self, rows: Rows | NDArray[np.bool_] | slice) -> "Samples":
+        if isinstance(rows, np.ndarray) and rows.dtype == bool and rows.all():
+            return self
         values = self.values[rows]
-        is_all = len(values) == len(self) and (isinstance(rows, slice) or rows.dtype == bool)
-        return self if is_all else Samples(self.index.iloc[rows], values)
+        return self if isinstance(rows, slice) and len(values) == len(self) else Samples(self.index.iloc[rows], values)
 
 
 class Parsed(NamedTuple):

@@ -21,7 +21,10 @@ from timl_dist.errors import InputError, RunError
 from timl_dist.evaluation.design import Design, Fold
 from timl_dist.evaluation.draws import Draw, make_draws
 from timl_dist.evaluation.predictors import Baselines, Predictor, from_model
+from timl_dist.inference.classifier import Classifier
+from timl_dist.inference.model import Model
 from timl_dist.inference.regressor import Regressor
+from timl_dist.inference.saved import Saved
 from timl_dist.tasks.config import TaskConfig
 from timl_dist.tasks.holdout import Holdout, hold_out
 from timl_dist.tasks.relations import ClassGroups
@@ -75,6 +78,11 @@ class Job:
         write_bytes(self.folder / SCORES, json.dumps(scores).encode())
         return self
 
+    def model(self) -> Model:
+        """Without the checks of `load`: the job has run its code already, and may have batch statistics."""
+        saved = Saved.read(self.folder / RUN)
+        return (Regressor if saved.spec.table.target else Classifier)(saved)
+
     def scores(self) -> pd.DataFrame:
         about = {"method": self.method, "seed": self.seed, "fold": self.fold.name}
         return pd.DataFrame([about | row for row in json.loads((self.folder / SCORES).read_bytes())])
@@ -91,7 +99,7 @@ class Job:
             tags={**tags, "mlflow.runName": str(self)},
             on_event=on_event,
         )
-        model = api.load(self.folder / RUN, trust_code=True)  # the code that this job has just run
+        model = self.model()
         if self.method == "deep-gp" and isinstance(model, Regressor):
             return baselines.deep_gp(model)
         return from_model(model, store)

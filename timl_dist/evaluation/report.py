@@ -5,7 +5,6 @@ from importlib.resources import files
 import jinja2
 import pandas as pd
 
-from timl_dist import api
 from timl_dist.data.files import as_path
 from timl_dist.evaluation import figures
 from timl_dist.evaluation.comparison import Comparison
@@ -26,9 +25,7 @@ def render(comparison: Comparison, jobs: list[Job], design_text: str) -> str:
     figures.against_difficulty(plots, comparison)
     for job in [job for job, config in trained if config.learner.film == "metadata" and config.metadata.fields][:1]:
         tasks = Run(design.store, job.folder / RUN, {}).plan.tasks
-        figures.film_map(
-            plots, str(job), api.load(job.folder / RUN, trust_code=True).film(tasks.facts), *clusters_of(tasks)
-        )
+        figures.film_map(plots, str(job), job.model().film(tasks.facts), *clusters_of(tasks))
     ledgers: dict[str, list[pd.DataFrame]] = {}
     for job in forgetful:
         with (job.folder / RUN / LEDGER).open() as file:

@@ -10,6 +10,7 @@ from timl_dist.learners.episode import require_device
 
 def open_model(saved: Saved, trust_code: bool = False, device: str = "cpu") -> Model:
     require_device(device)
+    saved.require_row_independence()
     require(
         trust_code or not saved.spec.blueprint.source,
         f"Loading this model runs the code in its {FACTORY_FILE}. To allow it, pass --trust-code or trust_code=True.",

@@ -23,6 +23,7 @@ from timl_dist.inference.saved import MODEL_FILE, Adaptation, Facts, Label, Save
 from timl_dist.learners.build import build_learner
 from timl_dist.learners.config import MAX_ADAPT_STEPS
 from timl_dist.learners.episode import Batch, Episode
+from timl_dist.learners.kernel import COEFFICIENTS
 from timl_dist.learners.learner import Context, Learner, Weights
 from timl_dist.tasks.blocks import tensor
 
@@ -158,7 +159,8 @@ class Model(ABC):
     @computing
     def _outputs(self, weights: Weights, task: Context | Facts, samples: Samples) -> Values:
         """(rows, outputs), in passes of bounded size. `task` is a context, or facts that replace each sample's own."""
-        size = max(16, VALUES_PER_PASS // max(samples.values.shape[1], *self.spec.blueprint.model.hidden))
+        support = len(weights.get(COEFFICIENTS, ()))
+        size = max(16, VALUES_PER_PASS // max(samples.values.shape[1], *self.spec.blueprint.model.hidden, support))
         outputs = []
         for start in range(0, len(samples), size):
             part, context = samples.take(slice(start, start + size)), task

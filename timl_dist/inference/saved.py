@@ -67,6 +67,12 @@ class Saved:
     def weights_sha256(self) -> str:
         return digest(self.weights)
 
+    def require_row_independence(self) -> None:
+        require(
+            not self.spec.blueprint.model.batch_statistics,
+            "With model.batch_statistics, a sample's answer depends on the others. That is for experiments only.",
+        )
+
     def write(self, folder: Location) -> None:
         record = {"spec": self.spec.model_dump(mode="json"), "adaptation": self.adaptation.model_dump(mode="json")}
         if source := record["spec"]["blueprint"].pop("source"):  # in a file of its own, to be read before it is trusted

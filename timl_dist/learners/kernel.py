@@ -6,9 +6,11 @@ For classes, y is +-1 and m is the class prior. For a number, m is the network's
 """
 
 from dataclasses import replace
+from functools import reduce
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from timl_dist.learners.config import Blueprint
@@ -19,8 +21,11 @@ from timl_dist.learners.objectives import batch_loss
 EMBEDDING_WIDTH = {"binary": 32, "multiclass": 64, "regression": 8}
 ROUNDING = 0.02
 """Added to squared distances. It rounds off the kernel's tip, where float32 could not tell small distances apart."""
+MAX_PAIRS_AT_ONCE = 2**17
 UNADAPTED_SHARE = 0.1
-CENTRE, POINTS, COEFFICIENTS = "fit.centre", "fit.points", "fit.coefficients"
+PARTS = 8
+"""The distance between two samples' inputs is summed over this many parts, so that one odd part counts for less."""
+CENTRE, POINTS, COEFFICIENTS = "fit.centre", ("fit.embeddings", "fit.inputs"), "fit.coefficients"
 
 
 class Scales(NamedTuple):
@@ -41,7 +46,7 @@ DECADES_REMEMBERED = 0.5
 class Described(NamedTuple):
     mean: Tensor
     points: list[Tensor]
-    """Where the rows lie, in the space of each kernel."""
+    """Where the rows lie, in the space of each kernel: (parts, rows, width)."""
     classes: Tensor
 
 
@@ -69,8 +74,8 @@ class KernelLearner(Learner):
         rows, scales = self._describe(adapted, context, batch), self._scales(adapted)
         value = rows.mean
         if COEFFICIENTS in adapted:
-            known = adapted[POINTS].split([part.shape[-1] for part in rows.points], -1)
-            value = value + _covariance(scales, rows.points, list(known)) @ adapted[COEFFICIENTS]
+            known = [adapted[name] for name in POINTS if name in adapted]
+            value = value + _covariance(scales, rows.points, known) @ adapted[COEFFICIENTS]
         return Outputs(value if self.is_forecast else scales.output * value, rows.classes)
 
     def query_loss(self, params: Params, episode: Episode, descend: Descend) -> tuple[Tensor, Tensor]:
@@ -98,7 +103,9 @@ class KernelLearner(Learner):
         noise = scales.noise / (support.weight * is_real.sum() + 1 - is_real)
         gram = _covariance(scales, rows.points, rows.points) * is_real * is_real[:, None] + noise.diag_embed()
         inverse = torch.linalg.inv_ex(gram.double()).inverse
-        fit = {POINTS: torch.cat(rows.points, -1), COEFFICIENTS: (inverse @ residuals.double()).to(gram.dtype)}
+        fit = dict(zip(POINTS, rows.points, strict=False)) | {
+            COEFFICIENTS: (inverse @ residuals.double()).to(gram.dtype)
+        }
         return weights | statistics | fit, inverse.to(gram.dtype), residuals
 
     def _scales(self, weights: Weights) -> Scales:
@@ -118,9 +125,9 @@ class KernelLearner(Learner):
                 mean = mean + batch.x @ weights["slopes"][:-1, None] + year.sum(-1, True) * weights["slopes"][-1]
         else:
             mean, second = self.prior(weights, context, classes), self._with_changes(x)
-        points = [embedding / embedding.shape[-1] ** 0.5]
+        points = [_in_parts(embedding, 1)]
         if "stretch" in weights:
-            points.append(second * (weights["stretch"].exp() / second.shape[-1] ** 0.5))
+            points.append(_in_parts(second * weights["stretch"].exp(), min(PARTS, second.shape[-1])))
         return Described(mean, points, classes)
 
     def _with_changes(self, x: Tensor) -> Tensor:
@@ -132,9 +139,20 @@ class KernelLearner(Learner):
         return torch.cat([x, x[:, bands:end] - x[:, : end - bands]], -1)
 
 
+def _in_parts(x: Tensor, parts: int) -> Tensor:
+    """Scaled so that the parts' distances add up to about 1."""
+    padded = F.pad(x, (0, zeros)) if (zeros := -x.shape[-1] % parts) else x
+    return padded.unflatten(-1, (parts, -1)).transpose(0, 1) * (parts * x.shape[-1]) ** -0.5
+
+
 def _covariance(scales: Scales, these: list[Tensor], those: list[Tensor]) -> Tensor:
     total = scales.constant
     for variance, a, b in zip((scales.embedding, scales.second), these, those, strict=False):
-        squares = (a * a).sum(-1, True) + ((b * b).sum(-1) + ROUNDING) - a @ (2 * b).T
-        total = total + variance * (-squares.clamp(min=ROUNDING / 2).sqrt()).exp()
+        rounding, size = ROUNDING / len(a) ** 2, len(a) if a.shape[1] * b.shape[1] < MAX_PAIRS_AT_ONCE else 1
+        # |a|^2 - 2ab + |b|^2 as one product, since its result is far larger than its operands.
+        left = torch.cat([a, torch.ones_like(a[..., :1]), (a * a).sum(-1, True)], -1)
+        right = torch.cat([-2 * b, (b * b).sum(-1, True) + rounding, torch.ones_like(b[..., :1])], -1)
+        parts = zip(left.split(size), right.split(size), strict=True)
+        distance = reduce(torch.add, ((p @ q.mT).clamp(min=rounding / 2).sqrt().sum(0) for p, q in parts))
+        total = total + variance * (-distance).exp()
     return total

@@ -127,7 +127,8 @@ class Learner(nn.Module, ABC):
         """(rows, 1): from about -1 to 1, how much each row looks like the named class. 0 for a class that is new."""
         if not self.has_prior:
             return classes.new_zeros(len(classes), 1)
-        return weights["trust"].exp() * ((2 * classes.softmax(-1)[:, :-1] - 1) * context.named).sum(-1, True)
+        shares = classes.T.softmax(0)[:-1]  # with the rows last, which is several times as fast for few classes
+        return weights["trust"].exp() * ((2 * shares - 1) * context.named.T).sum(0)[:, None]
 
     @abstractmethod
     def adapt(self, weights: Weights, context: Context, support: Batch, descend: Descend) -> Weights:

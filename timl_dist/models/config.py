@@ -37,6 +37,7 @@ class ModelConfig:
     recurrent: int = 128
     dropout: float = 0.2
     encoder_dropout: float = 0.2
+    batch_statistics: bool = False
     factory: str | None = None
     arguments: dict[str, Any] = field(default_factory=dict)
     modulate: tuple[str, ...] = ()
@@ -48,6 +49,10 @@ class ModelConfig:
         require(2 <= self.recurrent <= 4096, "model.recurrent must be from 2 to 4096")
         require(0 <= self.dropout < 1, "model.dropout must be at least 0 and below 1")
         require(0 <= self.encoder_dropout < 1, "model.encoder_dropout must be at least 0 and below 1")
+        require(
+            not self.batch_statistics or (self.backbone == "conv4" and not self.factory),
+            "model.batch_statistics needs model.backbone 'conv4'",
+        )
         require(
             self.factory is None or re.fullmatch(r"(?!__main__)\w[\w.]*:\w+", self.factory),
             "model.factory must be package.module:function, in a module other than the running script",

@@ -35,6 +35,18 @@ class _Convolution(nn.Module):
         return patches(h) @ self.weight + self.bias
 
 
+class _BatchNorm(nn.Module):
+    """By the statistics of whatever batch it is given, as in the authors' code."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.film = nn.Parameter(torch.zeros(1, 2 * channels))
+
+    def forward(self, h: Tensor) -> Tensor:
+        centred = h - h.mean((0, 1, 2))
+        return modulate(centred * (centred.square().mean((0, 1, 2)) + 1e-5).rsqrt(), self.film)
+
+
 class Conv4(Backbone):
     """The paper's image network: stride-2 convolutions with ReLU, FiLM after the last two, then a spatial mean."""
 
@@ -43,14 +55,15 @@ class Conv4(Backbone):
         require(len(inputs.grid) == 3, "model.backbone 'conv4' needs images, and the store has none.")
         self.inputs, self.modulated = inputs, config.hidden[-2:]
         self.layers = nn.ModuleList(map(_Convolution, (inputs.grid[0], *config.hidden), config.hidden))
+        self.norms = nn.ModuleList(map(_BatchNorm, config.hidden if config.batch_statistics else ()))
         self.head = nn.Linear(config.hidden[-1] + inputs.features, outputs)
 
     def forward(self, x: Tensor, film: Tensor, keep: Tensor) -> Tensor:
         image, features = x.split([self.inputs.grid_width, self.inputs.features], -1)
         h = image.unflatten(-1, self.inputs.grid).movedim(1, -1)
         films = [*[film[:, :0]] * (len(self.layers) - 2), *film_per_layer(film, self.modulated)]
-        for layer, layer_film in zip(self.layers, films, strict=True):
-            h = _activate(layer(h), layer_film)
+        for number, (layer, film) in enumerate(zip(self.layers, films, strict=True)):
+            h = modulate(self.norms[number](layer(h)).relu(), film) if self.norms else _activate(layer(h), film)
         return self.head(torch.cat([h.mean((1, 2)), features], -1))
 
 

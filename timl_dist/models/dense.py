@@ -9,6 +9,7 @@ from timl_dist.models.backbone import Backbone
 from timl_dist.models.config import Inputs, ModelConfig
 from timl_dist.models.layers import drop, film_per_layer, modulate, normalise, per_layer
 from timl_dist.models.precision import linear
+from timl_dist.models.products import Linear
 from timl_dist.models.recurrence import last_hidden
 
 
@@ -18,8 +19,8 @@ class MLP(Backbone):
     def __init__(self, inputs: Inputs, outputs: int, config: ModelConfig) -> None:
         super().__init__()
         self.modulated = self.dropped = config.hidden
-        self.layers = nn.ModuleList(map(nn.Linear, (inputs.width, *config.hidden), config.hidden))
-        self.head = nn.Linear(config.hidden[-1], outputs)
+        self.layers = nn.ModuleList(map(Linear, (inputs.width, *config.hidden), config.hidden))
+        self.head = Linear(config.hidden[-1], outputs)
 
     def forward(self, x: Tensor, film: Tensor, keep: Tensor) -> Tensor:
         films, masks = film_per_layer(film, self.modulated), per_layer(keep, self.dropped)

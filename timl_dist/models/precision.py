@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Literal
+from typing import Any, Literal
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 Precision = Literal["float32", "mixed"]
 
@@ -30,6 +30,8 @@ def wide(tensor: Tensor) -> Tensor:
     return tensor.float() if tensor.dtype == torch.bfloat16 else tensor
 
 
-def linear(layer: nn.Module, x: Tensor) -> Tensor:
+def linear(layer: Any, x: Tensor) -> Tensor:
     """What an `nn.Linear` gives."""
-    return wide(narrow(x) @ narrow(layer.weight).T) + layer.bias  # type: ignore[arg-type, operator]
+    if _precision.get() == "float32":
+        return layer(x)
+    return wide(narrow(x) @ narrow(layer.weight).T) + layer.bias

@@ -5,7 +5,7 @@ costs more per call, so it gets only the large products. The choice depends on s
 """
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 MIN_MULTIPLICATIONS = 1_500_000
 
@@ -19,8 +19,11 @@ def suits_onednn(a: Tensor, b: Tensor) -> bool:
     )
 
 
-def product(a: Tensor, b: Tensor) -> Tensor:
-    """(..., m, k) @ (k, n), or (batch, m, k) @ (batch, k, n), as a new contiguous tensor. Not differentiable."""
+def product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+    """(..., m, k) @ (k, n), or (batch, m, k) @ (batch, k, n), as a new contiguous tensor. Not differentiable.
+
+    A bias is for two matrices that suit oneDNN.
+    """
     if b.ndim == 2 and a.ndim > 2:
         return product(a.flatten(0, -2), b).unflatten(0, a.shape[:-1])
     if not suits_onednn(a, b):
@@ -30,4 +33,14 @@ def product(a: Tensor, b: Tensor) -> Tensor:
         return torch.stack(each) if len(each) > 1 else each[0][None]
     # oneDNN drops to a very slow reference kernel on a matrix with padded rows.
     dense = b if b.T.is_contiguous() else b.contiguous()
-    return torch.ops.mkldnn._linear_pointwise(a, dense.T, None, "none", [], "")
+    return torch.ops.mkldnn._linear_pointwise(a, dense.T, bias, "none", [], "")
+
+
+class Linear(nn.Linear):
+    """Takes the faster library when it predicts. In training, the compiler sees to that."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        is_prediction = not torch.is_grad_enabled() and not torch._C._functorch.is_functorch_wrapped_tensor(input)
+        if is_prediction and suits_onednn(input, self.weight.T):
+            return product(input, self.weight.T, self.bias)
+        return super().forward(input)

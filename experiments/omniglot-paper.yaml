@@ -4,7 +4,7 @@ folds: {classes: 5}
 methods: [timl]
 shots: [1]
 settings:
-  model.batch_statistics: true
+  model: {backbone: conv4, batch_statistics: true}
   learner: {inner_lr: 0.1, adapt_steps: 1}
   augment.rotate: true
   validation.every: 2000

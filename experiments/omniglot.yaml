@@ -6,7 +6,7 @@ methods: [timl, mmaml, maml]
 seeds: [0, 1, 2]
 shots: [1]
 settings:
-  model.batch_statistics: true
+  model: {backbone: conv4, batch_statistics: true}
   learner: {inner_lr: 0.1, adapt_steps: 1}
   augment.rotate: true
   validation.every: 1000

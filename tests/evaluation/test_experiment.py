@@ -130,7 +130,11 @@ def test_yield_baselines_by_year(yield_store):
         "1",
         None,
     ]
-    scores = pd.read_csv("out/scores.csv").query("fold == 2012 and shots == 10").set_index("method")["value"]
+    scores = (
+        pd.read_csv("out/scores.csv")
+        .query("fold == 2012 and shots == 10 and metric == 'rmse'")
+        .set_index("method")["value"]
+    )
     (run,) = Path("out/jobs").glob("timl-seed-0-2012-*/run")
     assert read_checkpoint(run / "checkpoint.safetensors").config.holdout.year == 2012
     assert timl.load(run).spec.preparation.target.middle_year == 2005.5

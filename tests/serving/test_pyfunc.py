@@ -55,9 +55,16 @@ def test_a_request_is_zero_shot_or_adapts_on_the_spot(served, classifier):
     zero_shot = classifier.predict(FIELDS, positive="rice")
     assert_scores(post(served, FIELDS, positive="rice"), zero_shot)
     assert_scores(post(served, BOTH, positive="rice"), classifier.adapt(LABELLED, positive="rice").predict(FIELDS))
-    assert_scores(post(served, BOTH, steps=9), classifier.adapt(LABELLED, steps=9).predict(FIELDS))
+    assert_scores(post(served, BOTH), classifier.adapt(LABELLED).predict(FIELDS))
     assert_scores(post(served, FIELDS.assign(crop=None), positive="rice"), zero_shot)
-    assert not classifier.adapt(LABELLED, steps=9).predict(FIELDS).equals(classifier.adapt(LABELLED).predict(FIELDS))
+    rare = classifier.adapt(LABELLED, positive="rice", share=0.1).predict(FIELDS)
+    assert_scores(post(served, BOTH, positive="rice", share=0.1), rare)
+
+
+def test_a_request_sets_the_gradient_learners_steps(crop_store, tmp_path):
+    model = timl.load(trained(crop_store, "run", {"method": "timl"})[0].out)
+    assert_scores(post(packaged(model, tmp_path), BOTH, steps=9), model.adapt(LABELLED, steps=9).predict(FIELDS))
+    assert not model.adapt(LABELLED, steps=9).predict(FIELDS).equals(model.adapt(LABELLED).predict(FIELDS))
 
 
 def test_an_adapted_model_keeps_its_class(classifier, tmp_path):

@@ -23,13 +23,20 @@ def test_support_is_the_tasks_own_latest_rows_then_its_neighbours():
 
 
 def test_a_query_is_one_year_and_its_support_is_earlier(yield_store):
-    plan, index = make_plan(yield_store, resolve(yield_store, {})), yield_store.index
+    plan, index = make_plan(yield_store, resolve(yield_store, {"method": "timl"})), yield_store.index
     for tasks, years in ((plan.tasks, range(2001, 2011)), (plan.validation, (2011, 2012))):
         for name, support, query in episodes(tasks):
             (year,) = set(index["year"].iloc[query.rows])
             assert year in years
             assert index["year"].iloc[support.rows].max() < year
             assert index["task"].iloc[query.rows[0]] == name
+
+
+def test_the_kernel_trains_on_any_other_year_but_is_validated_on_forecasts(yield_store):
+    plan, year = make_plan(yield_store, resolve(yield_store, {})), yield_store.index["year"].to_numpy()
+    for _, support, query in episodes(plan.tasks):
+        assert sorted(year[[*support.rows, *query.rows]]) == list(range(2000, 2011))
+    assert all(year[support.rows].max() < year[query.rows].min() for _, support, query in episodes(plan.validation))
 
 
 def test_without_years_whole_tasks_are_held_out(tmp_path):

@@ -71,7 +71,7 @@ class Comparison:
         rows = []
         for name in methods:
             table = self.by_unit(name, shots)
-            means = {metric: self.by_unit(name, shots, metric).mean(axis=None) for metric in self._metrics}
+            means = {metric: self.by_unit(name, shots, metric).mean().mean() for metric in self._metrics}
             mean, margin = self.difference(name, methods[0], shots) if name != methods[0] else (np.nan, np.nan)
             spread = {"seed_error": table.mean().sem(), "difference": mean, "low": mean - margin, "high": mean + margin}
             rows.append({"method": name, "shots": shots, self.unit[0]: len(table), **means, **spread})

@@ -71,14 +71,10 @@ class Model(ABC):
         `Arrays` or a `Dataset`. Without it, the model is zero-shot.
         `positive` is the label to detect, and all others are then negative. `metadata` holds values by column name,
         which replace those found in the table. `share` is the part of all samples that you expect to be positive.
-        `steps` replaces `learner.adapt_steps`. `scale` multiplies the series.
+        `steps` replaces `learner.adapt_steps`, which only the gradient learner has. `scale` multiplies the series.
         """
         read = None if is_empty(labelled) else partial(read_table, labelled, self.spec, scale, spelling)
         require(0 <= (steps or 0) <= MAX_ADAPT_STEPS, f"The steps must be from 0 to {MAX_ADAPT_STEPS:,}.")
-        require(
-            steps is None or self._learner.config.kind == "gradient",
-            "This model adapts in closed form, so it takes no steps. One trained with method=timl does.",
-        )
         require(share is None or 0 < share < 1, "The share must be above 0 and below 1, such as 0.2 for a fifth.")
         asked = Adaptation(facts=read_facts(metadata, self.spec), share=share, steps=steps)
         adaptation, arrays = self._adapt(read, positive, asked)

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.csv
 from timing import TIML, measured
 
-DATES, BYTES_A_ROW, SAMPLES_AT_ONCE = 23, 66, 200_000
+DATES, BYTES_A_ROW, SAMPLES_AT_ONCE = 23, 62, 200_000
 READ = "import sys, dask.dataframe as dd; dd.read_csv(sys.argv[1]).map_partitions(len).compute()"
 
 

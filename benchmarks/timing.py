@@ -1,7 +1,6 @@
 """What the benchmarks share."""
 
 import json
-import os
 import subprocess
 import sys
 import time
@@ -11,6 +10,10 @@ from typing import Any
 HERE = Path(__file__).resolve().parent
 CROP = HERE / "crop.yaml"
 TIML = Path(sys.executable).with_name("timl")
+PEAK_OF_CHILD = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)"""
+"""A child's peak counts its parent's size, so the parent is a small process."""
 
 
 def last_line(folder: object, *command: object) -> Any:
@@ -27,9 +30,5 @@ def ms_per_episode(run: dict[str, Any]) -> float:
 def measured(*command: object) -> tuple[float, float]:
     """A command's seconds, and the most megabytes that it held."""
     started_s = time.perf_counter()
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, process.args)
-    return time.perf_counter() - started_s, usage.ru_maxrss / 1024
+    megabytes = last_line(".", sys.executable, "-S", "-c", PEAK_OF_CHILD, *command)
+    return time.perf_counter() - started_s, megabytes

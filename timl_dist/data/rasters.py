@@ -29,6 +29,8 @@ DATE = re.compile(
 )
 DAY_OF_YEAR = re.compile(r"(?:(?<![a-z])a|doy)((?:19|20)\d\d)([0-3]\d\d)(?!\d)")
 LAST_NUMBER = re.compile(r"(?:(?<![a-z])(?:t|doy))?(\d+)(?=\D*$)")
+WITHOUT_PROJECTION = {"georef_sources": "none"}
+"""Looking a projection up is most of the time that opening a file takes."""
 USUAL_NODATA = -9999.0
 
 
@@ -64,10 +66,10 @@ class Grid(NamedTuple):
 
 
 @contextmanager
-def opened(path: str) -> Iterator[Any]:
+def opened(path: str, **options: str) -> Iterator[Any]:
     try:
         with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
-            file = rasterio.open(path)
+            file = rasterio.open(path, **options)
         with file:
             yield file
     except RasterioError as error:
@@ -141,7 +143,7 @@ class Stack:
         `pixels` chooses among those of the windows, which are counted along each row in turn.
         """
         for path, own in groupby(self.layers, lambda layer: layer.path):
-            with opened(path) as file:
+            with opened(path, **({} if path.lower().endswith(".vrt") else WITHOUT_PROJECTION)) as file:
                 for layer in own:
                     at, raw = layer.number - 1, _in_a_line(file.read, layer, windows)[pixels]
                     scale, offset = (file.scales[at], file.offsets[at]) if self.scale is None else (self.scale, 0)

@@ -21,7 +21,7 @@ from timl_dist.importers.jobs import run_jobs
 from timl_dist.importers.writer import Loader, check_count, store_order
 
 SLOTS = 256
-BUCKET_BYTES = 64 * 2**20
+BUCKET_BYTES = 32 * 2**20
 
 
 class Spill(NamedTuple):

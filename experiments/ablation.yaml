@@ -1,0 +1,13 @@
+# What each part of the default adds, on the store of central-asia.yaml.
+store: cawa.zarr
+folds: {leave_out: region}
+methods: [timl-kernel, kernel, forest]
+variants:
+  no forgetfulness: {forget.enabled: false}
+  no class head: {learner.class_loss: 0}
+  no augmentation:
+    augment:
+      {shift: 0, warp: 0, gain: 0, offset: 0, date_offset: 0, row_shift: 0, row_gain: 0, noise: 0, borrowed_gaps: 0}
+shots: [1, 10]
+draws: 5
+settings: {train.steps: 1000}

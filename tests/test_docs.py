@@ -3,14 +3,20 @@
 import re
 import shutil
 
+import numpy as np
+import pandas as pd
 import pytest
+import shapely
+import typer
 
-from tests import tables
+from tests import public, tables
 from tests.examples import EXAMPLE, ROOT, run
+from tests.rasters import write_vector
 from tests.running import command
+from timl_dist.cli.main import app
 from timl_dist.training.config import Config
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md"]
 ON_REAL_DATA = ("sweeps.md", "serving.md")  # tests/serving/test_manual.py runs these
 
 
@@ -28,6 +34,14 @@ def folder(demo):
     folder = demo[0]
     for name in ("simulated-seasons.csv", "labels.csv", "fields.csv"):
         shutil.copy(folder / "timl-demo" / name, folder / name.removeprefix("simulated-"))
+    public.cropharvest(folder / "cropharvest", each=2)
+    public.histograms(folder / "histograms.npz", shape=(2, 4, 4))
+    write_vector(
+        folder / "fields.gpkg",
+        pd.DataFrame({"crop": ["cotton"]}),
+        np.array([shapely.box(72.5, 42.45, 72.55, 42.5)]),
+        "EPSG:4326",
+    )
     yields = tables.yields().drop(columns=["state", "lat", "lon"])
     for name, table in {
         "dated": tables.long_form(tables.crops()),
@@ -67,6 +81,26 @@ def test_the_manual_lists_exactly_the_settings_that_exist():
     assert set(re.findall(r"^\| `([\w.]+)`", (ROOT / "docs/settings.md").read_text(), re.MULTILINE)) == set(
         Config().settings
     )
+
+
+def commands(group, words="timl"):
+    for name, one in group.commands.items():
+        yield from commands(one, f"{words} {name}") if hasattr(one, "commands") else [(f"{words} {name}", one)]
+
+
+def test_the_manual_lists_exactly_the_commands_and_flags_that_exist():
+    rows = re.findall(
+        r"^\| `(timl(?: [a-z]+)+)[^|]*\|[^|]*\|(.*)\|$", (ROOT / "docs/commands.md").read_text(), re.MULTILINE
+    )
+    spelling = {"--encoding", "--decimal", "--date-format", "--sheet"}
+    listed = {
+        name: set(re.findall(r"--[a-z-]+", flags)) | (spelling if "spelling" in flags else set())
+        for name, flags in rows
+    }
+    assert listed == {
+        name: {flag for option in one.params for flag in option.opts if flag.startswith("--")} - {"--json"}
+        for name, one in commands(typer.main.get_command(app))
+    }
 
 
 def test_links_lead_somewhere():

@@ -62,5 +62,6 @@ def demo(out: Annotated[Path, Option(metavar="DIR", help="The folder to work in.
         f"  timl inspect {at}/run\n"
         f"  timl adapt {at}/run {at}/labels.csv --positive cotton --out {at}/cotton\n"
         f"  timl predict {at}/cotton {at}/fields.csv --out {at}/scores.csv\n"
+        f"  timl map {at}/cotton {at}/rasters --scale 0.0001 --out {at}/map.tif\n"
         "  mlflow ui"
     )

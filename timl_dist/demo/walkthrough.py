@@ -9,6 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from timl_dist import api
 from timl_dist.data.files import is_vacant, write_csv
+from timl_dist.demo.scene import write_scene
 from timl_dist.demo.seasons import CROPS, simulate
 from timl_dist.errors import require
 from timl_dist.importers.columns import Columns
@@ -53,5 +54,6 @@ def compare(folder: Path) -> pd.DataFrame:
         if crop == "cotton":
             write_csv(folder / "labels.csv", labelled)
             write_csv(folder / "fields.csv", unlabelled)
+            write_scene(folder, fields, labelled.index)
     by_crop = pd.DataFrame(scores).groupby(level=0, sort=False).mean()
     return pd.concat([by_crop, by_crop.mean().to_frame("mean").T])

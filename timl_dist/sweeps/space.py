@@ -12,9 +12,10 @@ from timl_dist.data.store import Store
 from timl_dist.errors import InputError, require
 from timl_dist.learners.objectives import METRIC
 from timl_dist.training.config import Config, Settings, checked, flatten
-from timl_dist.training.defaults import resolve
+from timl_dist.training.defaults import OF_OTHER_LEARNERS, resolve
 from timl_dist.training.plan import make_plan
 
+MIN_VALIDATIONS = 5
 DEFAULT_TRIALS, MAX_TRIALS = 24, 10_000
 YARDSTICK = ("validation.", "holdout.", "tasks.way", "tasks.pooled")
 """The starts of the keys that decide what a score means."""
@@ -66,7 +67,11 @@ class Space:
     def of(cls, design: Design, store: Store) -> Self:
         dimensions = {key: _dimension(key, values) for key, values in _dotted(design.space)}
         given = {key: value for key, value in flatten(design.settings).items() if key not in dimensions}
+        if "method" not in dimensions and dimensions.keys() & OF_OTHER_LEARNERS:
+            given = {"method": "timl"} | given
         base = resolve(store, given)
+        every = max(1, min(base.validation.every, base.train.steps // MIN_VALIDATIONS))
+        base = resolve(store, given := {"validation.every": every} | given)
         plan = make_plan(store, base)
         require(plan.validation, "Trials are ranked on validation tasks, but these settings hold none out.")
         Config.of(base.settings | {key: base.settings.get(key) for key in dimensions})  # for a key that does not exist

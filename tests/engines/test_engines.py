@@ -6,6 +6,7 @@ from timl_dist.learners.build import build_learner
 from timl_dist.learners.config import Blueprint, LearnerConfig
 from timl_dist.learners.episode import Batch, Episode
 from timl_dist.models.config import Inputs, ModelConfig
+from timl_dist.models.sweeps import COMPILED, EAGER
 
 ENGINES = ["batched", "serial", "learn2learn"]
 
@@ -115,6 +116,15 @@ def test_mixed_precision_is_within_2_percent_of_the_oracle(backbone, inner_steps
     mixed, oracle = build_engine("batched", learner, precision="mixed"), build_engine("learn2learn", learner)
     assert 1e-4 < relative_error(mixed.meta_gradient(flat, block)[0], oracle.meta_gradient(flat, block)[0]) < 0.02
     torch.testing.assert_close(mixed.outputs(flat, block, 1), oracle.outputs(flat, block, 1), rtol=1e-4, atol=1e-4)
+
+
+def test_the_compiled_cell_in_mixed_precision_is_the_eager_one():
+    torch.manual_seed(0)
+    keep, z, c, dh, dc = torch.empty(9, 0), (4 * torch.randn(9, 128)).bfloat16(), *torch.randn(3, 9, 32)
+    eager, compiled = torch.empty(2, 5, 9, 32)
+    EAGER.backward(keep, z, c, dh, dc, *eager)
+    COMPILED.backward(keep, z, c, dh, dc, *compiled)
+    assert relative_error(compiled, eager) < 1e-3
 
 
 def test_the_compiled_convolutions_give_the_oracles_gradient():

@@ -2,6 +2,7 @@
 
 import datetime
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeAlias
 
 import pandas as pd
@@ -62,18 +63,23 @@ def open_table(location: Location, expected: Sequence[str], spelling: Spelling) 
 class ParquetFile(TableFile):
     def __init__(self, path: str) -> None:
         self.path = path
-        try:
-            with as_path(path).open("rb") as file:
-                self.header = pyarrow.parquet.ParquetFile(file).schema_arrow.names
-        except (OSError, pa.ArrowInvalid) as error:
-            raise InputError(f"{path} cannot be read as Parquet: {str(error)[:200]}") from None
+        with self._open() as parquet:
+            self.header = parquet.schema_arrow.names
 
     def _parts(self, chosen: list[int]) -> Iterator[pd.DataFrame]:
-        names = [self.header[index] for index in chosen]
-        with as_path(self.path).open("rb") as file:
-            parquet = pyarrow.parquet.ParquetFile(file, pre_buffer=False, buffer_size=2**20)
-            for batch in parquet.iter_batches(rows_per_partition(len(chosen)), columns=names):
+        with self._open() as parquet:
+            for batch in parquet.iter_batches(
+                rows_per_partition(len(chosen)), columns=[self.header[n] for n in chosen]
+            ):
                 yield batch.to_pandas(ignore_metadata=True, integer_object_nulls=True)
+
+    @contextmanager
+    def _open(self) -> Iterator[pyarrow.parquet.ParquetFile]:
+        try:
+            with as_path(self.path).open("rb") as file:
+                yield pyarrow.parquet.ParquetFile(file, pre_buffer=False, buffer_size=2**20)
+        except (OSError, pa.ArrowInvalid) as error:
+            raise InputError(f"{self.path} cannot be read as Parquet: {str(error)[:200]}") from None
 
 
 def _sheet(path: str, expected: Sequence[str], spelling: Spelling) -> InMemory:

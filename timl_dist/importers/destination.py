@@ -1,7 +1,7 @@
 """Where an import works, and how its store appears whole or not at all."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -48,7 +48,7 @@ def destination(location: Location, overwrite: bool, scheduler: Any) -> Iterator
             yield Destination(target, scratch, scheduler)
         finally:
             remove(work if isinstance(work, Path) else scratch)
-    with suppress(OSError):
+    if not isinstance(work, Path):  # a lease is written to as it is released
         remove(work)
 
 

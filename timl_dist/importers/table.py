@@ -104,26 +104,29 @@ def _wide_steps(written: Schema, calendar: Calendar) -> Schema:
     return schema.model_copy(update={"series": tuple(series.flat), "series_steps": tuple(steps)})
 
 
+def _long_steps(
+    schema: Schema, written: pd.Index, some: pd.DataFrame, calendar: Calendar, spelling: Spelling
+) -> tuple[Schema, Placed]:
+    """Chooses the steps by all the rows of some samples, and places each time as written."""
+    times = cells.times(list(written), spelling)
+    ordered = pd.Index(sorted(set(times), key=cells.time_order))
+    position = ordered.get_indexer(times)[written.get_indexer(some["time"])]
+    schema = with_steps(
+        schema, list(ordered), calendar, pd.DataFrame({"id": pd.factorize(some["id"])[0], "time": position})
+    )
+    return schema, place_times(times, schema)
+
+
 def _gather(
     files: list[TableFile], schema: Schema, calendar: Calendar, spelling: Spelling, where: Destination
 ) -> Contents:
     parts = list(run_jobs(_parsing_jobs(files, schema, spelling, where.scratch), where.scheduler))
     spills, left_out = [part.spill for part in parts], [part.left_out for part in parts]
     require_some(sum(one.ends[-1] for one in spills), pd.concat(left_out or [pd.DataFrame(columns=["reason"])]))
-    buckets, written, placed = (
-        shuffle.buckets(spills),
-        pd.Index(sorted({time for part in parts for time in part.times}), dtype="str"),
-        None,
-    )
+    buckets, placed = shuffle.buckets(spills), None
+    written = pd.Index(sorted({time for part in parts for time in part.times}), dtype="str")
     if schema.time:
-        times = cells.times(list(written), spelling)
-        ordered = pd.Index(sorted(set(times), key=cells.time_order))
-        some = shuffle.read_bucket(spills, buckets[0])[0]
-        seen = pd.DataFrame(
-            {"id": pd.factorize(some["id"])[0], "time": ordered.get_indexer(times)[written.get_indexer(some["time"])]}
-        )
-        schema = with_steps(schema, list(ordered), calendar, seen)
-        placed = place_times(times, schema)
+        schema, placed = _long_steps(schema, written, shuffle.read_bucket(spills, buckets[0])[0], calendar, spelling)
     jobs = (partial(_samples, spills, slots, written, placed, schema) for slots in buckets)
     index, loader, told = shuffle.write_buckets(jobs, schema, where)
     faults, notes = pd.concat([*left_out, *(one for one, _ in told)]), sum((one for _, one in told), Counter[str]())

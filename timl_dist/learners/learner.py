@@ -114,6 +114,7 @@ class Learner(nn.Module, ABC):
         if self.encoder is not None:
             given = episode.support[:3] if self.config.film == "support" else episode.metadata
             film = functional_call(self.encoder, params.encoder, (given, episode.keep), tie_weights=False)
+            film = self.blueprint.model.film_gain * film
         named = episode.metadata[:, first : first + (self.blueprint.classes - 1) * self.has_prior]
         return Context(film, episode.metadata[:, : self.appended], named)
 

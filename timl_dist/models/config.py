@@ -37,6 +37,8 @@ class ModelConfig:
     recurrent: int = 128
     dropout: float = 0.2
     encoder_dropout: float = 0.2
+    layer_norm: bool = True
+    film_gain: float = 1.0
     batch_statistics: bool = False
     factory: str | None = None
     arguments: dict[str, Any] = field(default_factory=dict)
@@ -46,6 +48,8 @@ class ModelConfig:
     def __post_init__(self) -> None:
         require(all(2 <= n <= 8192 for n in self.hidden), "model.hidden takes widths from 2 to 8192")
         require(1 <= len(self.hidden) <= 32, "model.hidden takes 1 to 32 layers")
+        require(0 < self.film_gain <= 10, "model.film_gain must be above 0 and at most 10")
+        require(self.layer_norm or self.backbone == "mlp", "Only the MLP can do without model.layer_norm")
         require(2 <= self.recurrent <= 4096, "model.recurrent must be from 2 to 4096")
         require(0 <= self.dropout < 1, "model.dropout must be at least 0 and below 1")
         require(0 <= self.encoder_dropout < 1, "model.encoder_dropout must be at least 0 and below 1")

@@ -19,13 +19,14 @@ class MLP(Backbone):
     def __init__(self, inputs: Inputs, outputs: int, config: ModelConfig) -> None:
         super().__init__()
         self.modulated = self.dropped = config.hidden
+        self.normalise = normalise if config.layer_norm else nn.Identity()
         self.layers = nn.ModuleList(map(Linear, (inputs.width, *config.hidden), config.hidden))
         self.head = Linear(config.hidden[-1], outputs)
 
     def forward(self, x: Tensor, film: Tensor, keep: Tensor) -> Tensor:
         films, masks = film_per_layer(film, self.modulated), per_layer(keep, self.dropped)
         for layer, layer_film, mask in zip(self.layers, films, masks, strict=True):
-            x = drop(F.gelu(modulate(normalise(linear(layer, x)), layer_film)), mask)
+            x = drop(F.gelu(modulate(self.normalise(linear(layer, x)), layer_film)), mask)
         return self.head(x)
 
 

@@ -191,6 +191,8 @@ def _for_learner(store: Store, config: Config) -> Settings:
     # Years are few, and a network soon memorises their weather.
     steps = int(np.clip(store.index["task"].nunique() / 6, 100, 2000)) if schema.year else 1000
     return {
+        "model.layer_norm": not (schema.year and config.model.backbone == "mlp"),  # it would flatten an extreme year
+        "model.film_gain": 0.1 if schema.year else 1.0,
         "tasks.shots": 20,
         "tasks.queries": 2 if schema.year else 8,
         "tasks.neighbours": 0,

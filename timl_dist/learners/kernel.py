@@ -23,6 +23,8 @@ ROUNDING = 0.02
 """Added to squared distances. It rounds off the kernel's tip, where float32 could not tell small distances apart."""
 MAX_PAIRS_AT_ONCE = 2**17
 UNADAPTED_SHARE = 0.1
+MIN_ROWS_AN_EPISODE = 8
+"""One with fewer weighs less, or the large errors of those with no support would drown the rest."""
 PARTS = 8
 """The distance between two samples' inputs is summed over this many parts, so that one odd part counts for less."""
 CENTRE, POINTS, COEFFICIENTS = "fit.centre", ("fit.embeddings", "fit.inputs"), "fit.coefficients"
@@ -87,7 +89,8 @@ class KernelLearner(Learner):
         left_out = adapted[COEFFICIENTS][:, 0] / inverse.diagonal()
         on_support = support.weight @ (left_out.square() + UNADAPTED_SHARE * residuals[:, 0].square()) / 2
         outputs, rows = self.outputs(adapted, context, query).task, (support.weight > 0).sum()
-        return (batch_loss("regression", outputs, query) + rows * on_support * query.weight.sum()) / (rows + 1), outputs
+        total = batch_loss("regression", outputs, query) + rows * on_support * query.weight.sum()
+        return total / (rows + 1).clamp(min=MIN_ROWS_AN_EPISODE), outputs
 
     def _fit(self, weights: Weights, context: Context, support: Batch) -> tuple[Weights, Tensor, Tensor]:
         """The adapted weights, the inverse of the support's covariance with its noise, and its residuals."""

@@ -197,7 +197,7 @@ def _for_learner(store: Store, config: Config) -> Settings:
         "tasks.queries": 2 if schema.year else 8,
         "tasks.neighbours": 0,
         "tasks.later_years": True,
-        "augment.noise": 0.4 if schema.year and not schema.shape else 0,
+        "augment.noise": 0.25 if schema.year and not schema.shape else 0,
         "train.steps": steps,
         "train.episodes_per_step": 64,
         "train.lr": 0.005,

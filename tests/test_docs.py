@@ -34,6 +34,7 @@ def folder(demo):
     folder = demo[0]
     for name in ("simulated-seasons.csv", "labels.csv", "fields.csv"):
         shutil.copy(folder / "timl-demo" / name, folder / name.removeprefix("simulated-"))
+    pd.read_csv(folder / "seasons.csv")[:1200].to_csv(folder / "seasons.csv", index=False)  # two regions
     public.cropharvest(folder / "cropharvest", each=2)
     public.histograms(folder / "histograms.npz", shape=(2, 4, 4))
     write_vector(

@@ -32,7 +32,7 @@ def problem(backbone, objective="binary", dtype=torch.float64, width=12, episode
             y,
             weight / weight.sum(1, keepdim=True),
             keep(rows, sum(learner.backbone.dropped)),
-            torch.eye(3, dtype=dtype)[torch.randint(3, (episodes, rows))],
+            torch.eye(3, dtype=dtype)[torch.arange(episodes * rows).view(episodes, rows) % 3],
         )
 
     block = Episode(torch.randn(episodes, 1, 4, dtype=dtype), keep(1, 224), batch(20), batch(8))

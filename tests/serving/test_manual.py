@@ -84,7 +84,7 @@ def test_requests_at_once_do_not_affect_each_other(folder):
     rows = request["dataframe_records"]
     bodies = [
         request,
-        request | {"params": {"positive": "cotton", "steps": 20}},
+        request | {"params": {"positive": "cotton", "share": 0.2}},
         {"dataframe_records": rows[20:], "params": {"positive": "wheat"}},
         {"dataframe_records": [row | {"ndvi_doy001": 98765} for row in rows], "params": {"positive": "cotton"}},
     ]

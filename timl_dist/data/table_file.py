@@ -11,7 +11,7 @@ from timl_dist.data.schema import MAX_COLUMNS, fold
 from timl_dist.errors import listing, require
 
 MAX_LINES_ABOVE_HEADER = 50
-PARTITION_BYTES = 8 * 2**20
+PARTITION_BYTES = 16 * 2**20
 
 
 def matching(pattern: str, names: Iterable[str]) -> list[str]:

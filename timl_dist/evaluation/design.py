@@ -9,7 +9,7 @@ from pydantic import Field
 from timl_dist.data.schema import Record
 from timl_dist.data.store import Store
 from timl_dist.errors import require, suggestion
-from timl_dist.tasks.config import HoldoutConfig
+from timl_dist.tasks.config import HoldoutConfig, TaskConfig
 from timl_dist.tasks.holdout import group_role
 from timl_dist.training.config import Config, Settings, checked, flatten
 from timl_dist.training.methods import Method
@@ -74,6 +74,8 @@ class Design(Record):
 def completed(design: Design, store: Store, config: Config) -> Design:
     """With the defaults that suit the store."""
     schema, way, trained_shots = store.schema, config.tasks.way, config.tasks.shots
+    if schema.target:  # the gradient learner adapts on no more
+        trained_shots = min(trained_shots, TaskConfig().shots)
     learners = ["timl-kernel", "kernel", "timl"] if config.method == "timl-kernel" else ["timl", "no-metadata"]
     methods = [
         *learners,

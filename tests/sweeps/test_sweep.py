@@ -16,6 +16,7 @@ from timl_dist.training.config import read_settings
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 
 SETTINGS = SMALL | {"train.steps": 40, "train.shards": 2, "validation.every": 10, "forget.window": 1}
+SETTINGS |= {"learner.inner_lr": 0.1, "learner.class_loss": 0}  # the kernel is right on these fields even untrained
 
 
 def children_of(parent):

@@ -33,6 +33,9 @@ WITHOUT_PROJECTION = {"georef_sources": "none"}
 """Looking a projection up is most of the time that opening a file takes."""
 USUAL_NODATA = -9999.0
 
+# For good, since threads cannot switch a warning off for a while. `Grid.of` refuses a file with no projection.
+warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module="rasterio")
+
 
 class Layer(NamedTuple):
     path: str
@@ -68,9 +71,7 @@ class Grid(NamedTuple):
 @contextmanager
 def opened(path: str, **options: str) -> Iterator[Any]:
     try:
-        with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
-            file = rasterio.open(path, **options)
-        with file:
+        with rasterio.open(path, **options) as file:
             yield file
     except RasterioError as error:
         raise InputError(f"{path} cannot be read as a raster: {str(error.__cause__ or error)[:200]}") from None

@@ -50,6 +50,7 @@ WORKLOADS = {
 
 def time_peers(network: str, names: tuple[str, ...]) -> dict[str, float]:
     """Milliseconds an episode. Of two learn2learn loops, the faster counts."""
+    names = tuple(name for name in names if (network, name) != ("omniglot", "torch.compile"))  # it takes too long
     found = last_line(".", sys.executable, PEERS, network, *names) if PEERS.exists() and network != "mlp" else {}
     own = last_line(".", sys.executable, HERE / "learn2learn_loop.py", network)
     return found | {"learn2learn": min(own, found.get("learn2learn", own))}

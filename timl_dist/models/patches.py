@@ -38,23 +38,29 @@ def _links(images: int, height: int, width: int, device: torch.device) -> _Links
     return _Links(*(torch.tensor(link, device=device) for link in links))
 
 
+def _cut_shape(images: Tensor, size: Sequence[int]) -> tuple[int, ...]:
+    return *images.shape[:-3], *((side + 1) // 2 for side in size), 9 * images.shape[-1]
+
+
+def _pasted_shape(cut: Tensor, size: Sequence[int]) -> tuple[int, ...]:
+    return *cut.shape[:-3], *size, cut.shape[-1] // 9
+
+
 def _cut(images: Tensor, size: Sequence[int]) -> Tensor:
     links, pixels = _links(images.shape[:-3].numel(), *size, images.device), images.flatten(0, -2)
     entries = torch.cat([pixels, torch.zeros_like(pixels[:1])]).squeeze(1).index_select(0, links.pixel)
-    return entries.view(*images.shape[:-3], *((side + 1) // 2 for side in size), -1)
+    return entries.view(_cut_shape(images, size))
 
 
 def _paste(cut: Tensor, size: Sequence[int]) -> Tensor:
     links = _links(cut.shape[:-3].numel(), *size, cut.device)
     sums = torch.embedding_bag(cut.detach().reshape(-1, cut.shape[-1] // 9), links.entries, links.starts)[0]
-    return sums.view(*cut.shape[:-3], *size, -1)
+    return sums.view(_pasted_shape(cut, size))
 
 
-def _operation(run: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def _operation(run: Callable[..., Tensor], shape_of: Callable[..., tuple[int, ...]]) -> Callable[..., Tensor]:
     def shape(given: Tensor, size: Sequence[int]) -> Tensor:
-        if run is _paste:
-            return given.new_empty(*given.shape[:-3], *size, given.shape[-1] // 9)
-        return given.new_empty(*given.shape[:-3], *((side + 1) // 2 for side in size), 9 * given.shape[-1])
+        return given.new_empty(shape_of(given, size))
 
     traced = opaque(f"patches{run.__name__}", "(Tensor given, int[] size) -> Tensor", run, shape)
     return lambda *args: traced(*args) if is_tracing() else run(*args)
@@ -73,7 +79,7 @@ class _Linear(Function):
 
 
 class _Cut(_Linear):
-    forward = staticmethod(_operation(_cut))
+    forward = staticmethod(_operation(_cut, _cut_shape))
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor) -> tuple[Tensor, None]:
@@ -81,7 +87,7 @@ class _Cut(_Linear):
 
 
 class _Paste(_Linear):
-    forward = staticmethod(_operation(_paste))
+    forward = staticmethod(_operation(_paste, _pasted_shape))
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor) -> tuple[Tensor, None]:

@@ -1,5 +1,4 @@
 # Random, mixed and hard training, 5-way 5-shot. The superclasses are split 12 / 3 / 5.
-#   timl import images images.zip cifar100.zarr --hierarchy hierarchy.csv
 store: cifar100.zarr
 folds: {clusters: 5}
 variants:

@@ -77,15 +77,17 @@ class Comparison:
             rows.append({"method": name, "shots": shots, self.unit[0]: len(table), **means, **spread})
         return pd.DataFrame(rows)
 
-    def by_difficulty(self, method: str) -> pd.DataFrame:
-        """Accuracy on mixes of the hard and the random episodes."""
-        easy, hard = (self.by_unit(method, self.shots, hard=flag).mean(axis=1) for flag in (False, True))
-        count, points = min(len(easy), len(hard)), {}
-        for share in np.linspace(0, 1, 11) if count else ():
-            points[share] = Interval.of(
-                pd.concat([hard.iloc[: round(share * count)], easy.iloc[round(share * count) : count]])
-            )
-        return pd.DataFrame(list(points.values()), list(points), list(Interval._fields))
+    @cached_property
+    def difficulty(self) -> pd.DataFrame:
+        """Each method's accuracy on mixes of the hard and the random episodes."""
+        rows = []
+        for method in self.configs:
+            easy, hard = (self.by_unit(method, self.shots, hard=flag).mean(axis=1) for flag in (False, True))
+            count = min(len(easy), len(hard))
+            for share in np.arange(11) / 10 if count else ():
+                mixed = pd.concat([hard.iloc[: round(share * count)], easy.iloc[round(share * count) : count]])
+                rows.append((method, share, *Interval.of(mixed)))
+        return pd.DataFrame(rows, columns=["method", "hard", "accuracy", "margin"])
 
     def verdicts(self) -> list[str]:
         """With the most labels and the fewest. The first method stands for an idea, so no score picks it."""

@@ -19,6 +19,8 @@ BASELINES: tuple[str, ...] = get_args(Baseline)
 NETWORK: Settings = {"method": "pretrain", "learner.adapt_steps": 0}
 UNSEEN_TASKS = 0.1
 MAX_FOLDS = 200
+THIS_FOLD = "FOLD"
+"""In `sampler.near_classes`, it stands for the cluster that is held out."""
 
 
 class Folds(Record):
@@ -30,6 +32,7 @@ class Folds(Record):
     random: int | None = Field(None, ge=2, le=MAX_FOLDS)
     classes: int | None = Field(None, ge=2)
     clusters: int | None = Field(None, ge=1)
+    each_cluster: tuple[str, ...] | None = Field(None, min_length=1, max_length=MAX_FOLDS)
     test_sets: Literal[True] | None = None
 
 
@@ -45,6 +48,10 @@ class Design(Record):
     shots: tuple[Annotated[int, Field(ge=1)], ...] = ()
     draws: int = Field(10, ge=1, le=10_000)
     episodes: int = Field(1600, ge=2, le=100_000)
+    score_every: int | None = Field(None, ge=1)
+    """Steps between scores on the test draws during training. They choose nothing."""
+    noise_batches: int | None = Field(None, ge=2, le=100_000)
+    """How many meta-batches the variance of each run's gradient is measured on."""
 
     @classmethod
     def of(cls, content: Mapping[str, Any]) -> Self:
@@ -122,6 +129,8 @@ def make_folds(folds: Folds, store: Store) -> list[Fold]:
         return [Fold(f"{year:g}", HoldoutConfig(year=year, unseen_tasks=unseen)) for year in years]
     if folds.test_sets:
         return [Fold("test sets", HoldoutConfig(by="test_sets"))]
+    if folds.each_cluster:
+        return [Fold(name, HoldoutConfig(by="clusters", value=name)) for name in dict.fromkeys(folds.each_cluster)]
     if folds.classes or folds.clusters:
         by: Literal["classes", "clusters"] = "classes" if folds.classes else "clusters"
         return [Fold(f"unseen {by}", HoldoutConfig(by=by, count=folds.classes or folds.clusters or 0))]

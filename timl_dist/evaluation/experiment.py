@@ -16,14 +16,14 @@ from timl_dist.errors import require
 from timl_dist.evaluation.comparison import Comparison
 from timl_dist.evaluation.design import Design, completed, make_folds
 from timl_dist.evaluation.draws import MIN_QUERY_A_SIDE, make_draws
-from timl_dist.evaluation.jobs import SCORES, Job
-from timl_dist.evaluation.report import render
+from timl_dist.evaluation.jobs import ABOUT_RUN, LEARNING, SCORES, Job
+from timl_dist.evaluation.report import REPORT, render
 from timl_dist.tracking.parent import Parent, parent_run
 from timl_dist.training.config import flatten, read_yaml
 from timl_dist.training.defaults import resolve
 from timl_dist.training.events import OnEvent
 
-DESIGN, REPORT, ALL_SCORES, SUMMARY = "experiment.yaml", "report.html", "scores.csv", "summary.csv"
+DESIGN = "experiment.yaml"
 MAY_GROW = {"methods", "variants", "seeds", "store"}
 SUITS = {"always-positive": "auc", "county-mean": "rmse", "trend": "rmse", "network": "rmse", "deep-gp": "rmse"}
 
@@ -93,12 +93,22 @@ def experiment(
         for done, job in enumerate(_run(pending, parent, workers, address, on_event), len(jobs) - len(pending) + 1):
             if on_job:
                 on_job(str(job), done, len(jobs))
-        comparison = Comparison(pd.concat([job.scores() for job in jobs], ignore_index=True), configs)
-        summary = pd.concat(map(comparison.summary, sorted(set(comparison.scores["shots"]))), ignore_index=True)
-        write_csv(folder / ALL_SCORES, comparison.scores)
-        write_csv(folder / SUMMARY, summary)
-        write_bytes(folder / REPORT, render(comparison, jobs, design_text).encode())
-        parent.log(summary[["method", "shots", comparison.metric]], [DESIGN, ALL_SCORES, SUMMARY, REPORT])
+        scores, runs, learning = (
+            pd.concat([job.table(files) for job in jobs], ignore_index=True) for files in (SCORES, ABOUT_RUN, LEARNING)
+        )
+        comparison = Comparison(scores, configs)
+        summary = pd.concat(map(comparison.summary, sorted(set(scores["shots"]))), ignore_index=True)
+        tables = {"scores": scores, "summary": summary, "runs": runs, "learning": learning}
+        tables = {
+            f"{name}.csv": table
+            for name, table in (tables | {"difficulty": comparison.difficulty}).items()
+            if len(table)
+        }
+        for name, table in tables.items():
+            write_csv(folder / name, table)
+        for name, content in render(comparison, runs, learning, jobs, design_text).items():
+            write_bytes(folder / name, content)
+        parent.log(summary[["method", "shots", comparison.metric]], [DESIGN, *tables, REPORT])
     return Findings(comparison.scores, summary, comparison.verdicts(), str(folder / REPORT), parent.run_id)
 
 
@@ -127,7 +137,7 @@ def _record_design(folder: UPath, design: Design, store: Store) -> str:
         require((folder / DESIGN).is_file(), f"{folder} exists and is not an experiment. Choose another --out.")
         earlier = read_yaml(folder / DESIGN)
         record["variants"] = earlier["variants"] | record["variants"]
-        changed = [key for key in record if key not in MAY_GROW and record[key] != earlier[key]]
+        changed = [key for key in record | dict(earlier) if key not in MAY_GROW and record.get(key) != earlier.get(key)]
         changed += [name for name, settings in earlier["variants"].items() if record["variants"][name] != settings]
         require(
             not changed, f"{folder} holds an experiment that differs in {', '.join(changed)}. Choose another --out."

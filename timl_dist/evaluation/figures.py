@@ -14,13 +14,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from sklearn.manifold import TSNE
-from sklearn.metrics import silhouette_score
 
 from timl_dist.evaluation.comparison import Comparison
+from timl_dist.evaluation.probes import silhouette
 from timl_dist.learners.objectives import METRIC_NAMES
 
 MAX_COLOURS = 20
-MAX_POINTS = 2000
 COLOURS = [matplotlib.colormaps["tab20"](n) for n in (*range(0, 20, 2), *range(1, 20, 2))]
 STYLE = {
     "text.parse_math": False,  # names are the user's text
@@ -32,9 +31,14 @@ STYLE = {
 
 
 class Plot(NamedTuple):
+    name: str
     title: str
     caption: str
-    uri: str
+    svg: bytes
+
+    @property
+    def uri(self) -> str:
+        return "data:image/svg+xml;base64," + base64.b64encode(self.svg).decode()
 
 
 @contextmanager
@@ -45,7 +49,7 @@ def styled() -> Iterator[None]:
 
 
 @contextmanager
-def _plot(plots: list[Plot], title: str, caption: str) -> Iterator[Axes]:
+def _plot(plots: list[Plot], name: str, title: str, caption: str) -> Iterator[Axes]:
     with styled():
         figure = Figure((8, 4.2), layout="constrained")
         yield (axes := figure.subplots())
@@ -53,7 +57,7 @@ def _plot(plots: list[Plot], title: str, caption: str) -> Iterator[Axes]:
         labels = [str(artist.get_gid())[:40] for artist in drawn]
         figure.legend(drawn, labels, loc="outside right upper", frameon=False, fontsize="small")
         figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
-    plots.append(Plot(title, caption, "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()))
+    plots.append(Plot(name, title, caption, svg.getvalue()))
 
 
 def _colour(comparison: Comparison, method: str) -> tuple[float, ...]:
@@ -65,7 +69,7 @@ def against_labels(plots: list[Plot], comparison: Comparison) -> None:
     if len(sizes) < 2:
         return
     with _plot(
-        plots, "Score against the number of labels", "Every point has the same tasks and scored samples."
+        plots, "labels", "Score against the number of labels", "Every point has the same tasks and scored samples."
     ) as axes:
         for name in comparison.configs:
             if name != "always-positive":
@@ -78,38 +82,41 @@ def against_labels(plots: list[Plot], comparison: Comparison) -> None:
 
 
 def against_difficulty(plots: list[Plot], comparison: Comparison) -> None:
-    if not comparison.scores["hard"].any():
+    if comparison.difficulty.empty:
         return
     caption = "A hard episode takes all its classes from one cluster. The bands are 95% intervals over episodes."
-    with _plot(plots, "Accuracy against the share of hard episodes", caption) as axes:
-        for name in comparison.configs:
-            curve, colour = comparison.by_difficulty(name), _colour(comparison, name)
-            axes.plot(curve["mean"], color=colour, gid=name)
-            axes.fill_between(
-                curve.index,
-                curve["mean"] - curve["margin"],
-                curve["mean"] + curve["margin"],
-                color=colour,
-                alpha=0.15,
-                lw=0,
-            )
+    with _plot(plots, "difficulty", "Accuracy against the share of hard episodes", caption) as axes:
+        for name, curve in comparison.difficulty.groupby("method", sort=False):
+            share, accuracy, margin = curve[["hard", "accuracy", "margin"]].to_numpy().T
+            axes.plot(share, accuracy, color=(colour := _colour(comparison, str(name))), gid=name)
+            axes.fill_between(share, accuracy - margin, accuracy + margin, color=colour, alpha=0.15, lw=0)
         axes.set(xlabel="probability that a test episode is hard", ylabel="accuracy")
+
+
+def against_steps(plots: list[Plot], comparison: Comparison, learning: pd.DataFrame) -> None:
+    if learning.empty:
+        return
+    with _plot(
+        plots, "learning", "Test score during training", "The mean over folds and seeds, with the most labels."
+    ) as axes:
+        for name, rows in learning.groupby("method", sort=False):
+            axes.plot(rows.groupby("step")[comparison.metric].mean(), color=_colour(comparison, str(name)), gid=name)
+        axes.set(xlabel="step", ylabel=METRIC_NAMES[comparison.metric])
 
 
 def film_map(
     plots: list[Plot], run: str, film: NDArray[np.float32], cluster: NDArray[np.intp], names: list[str]
 ) -> None:
-    chosen = np.sort(np.random.default_rng(0).permutation(len(film))[:MAX_POINTS])
-    film, cluster = film[chosen], cluster[chosen]
     if len(np.unique(film, axis=0)) < 4:
         return
     caption = f"A t-SNE of the FiLM vectors of the training tasks of {run}."
-    if 1 < len(set(cluster)) < len(film):
-        caption += f" The vectors' silhouette by colour is {silhouette_score(film, cluster):.2f}, where 1 means tight, "
-        caption += "separate groups and 0 means none."
+    if np.isfinite(score := silhouette(film, cluster)):
+        caption += (
+            f" The vectors' silhouette by colour is {score:.2f}, where 1 means tight, separate groups and 0 none."
+        )
     x, y = TSNE(perplexity=min(30, (len(film) - 1) / 3), random_state=0).fit_transform(film).T
     commonest = pd.Series(cluster).value_counts().index[: MAX_COLOURS - 1]
-    with _plot(plots, "How metadata modulates the learner", caption) as axes:
+    with _plot(plots, "film", "How metadata modulates the learner", caption) as axes:
         for number, colour in zip(commonest, COLOURS, strict=False):
             axes.scatter(x[cluster == number], y[cluster == number], s=20, color=colour, gid=names[number])
         if (rest := ~np.isin(cluster, commonest)).any():
@@ -121,7 +128,7 @@ def forgetting(plots: list[Plot], comparison: Comparison, ledgers: Mapping[str, 
     if not ledgers:
         return
     with _plot(
-        plots, "The ledger over time", "The share of training tasks forgotten, with a line for each run."
+        plots, "ledger", "The ledger over time", "The share of training tasks forgotten, with a line for each run."
     ) as axes:
         for name, runs in ledgers.items():
             for number, ledger in enumerate(runs):

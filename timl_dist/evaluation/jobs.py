@@ -18,20 +18,23 @@ from timl_dist import api
 from timl_dist.data.files import as_path, write_bytes
 from timl_dist.data.store import Store
 from timl_dist.errors import InputError, RunError
-from timl_dist.evaluation.design import Design, Fold
+from timl_dist.evaluation.design import THIS_FOLD, Design, Fold
 from timl_dist.evaluation.draws import Draw, make_draws
 from timl_dist.evaluation.predictors import Baselines, Predictor, from_model
+from timl_dist.evaluation.probes import measure
 from timl_dist.inference.classifier import Classifier
 from timl_dist.inference.model import Model
 from timl_dist.inference.regressor import Regressor
 from timl_dist.inference.saved import Saved
+from timl_dist.learners.objectives import METRIC
 from timl_dist.tasks.config import TaskConfig
 from timl_dist.tasks.holdout import Holdout, hold_out
 from timl_dist.tasks.relations import ClassGroups
 from timl_dist.training.config import Settings
-from timl_dist.training.events import OnEvent
+from timl_dist.training.events import Checkpointed, Event, OnEvent, Started
+from timl_dist.training.run import Run
 
-SCORES, RUN = "scores.json", "run"
+SCORES, ABOUT_RUN, LEARNING, RUN = "scores.json", "run.json", "step-*.json", "run"
 
 
 @dataclass(frozen=True)
@@ -55,9 +58,14 @@ class Job:
 
     @property
     def settings(self) -> Settings | None:
-        settings = self.design.training(self.method)
+        if (settings := self.design.training(self.method)) is None:
+            return None
+        if settings.get("sampler.near_classes") in ([THIS_FOLD], (THIS_FOLD,)):
+            settings["sampler.near_classes"] = [self.fold.name]
+        if self.design.score_every:
+            settings["train.checkpoint_every"] = self.design.score_every
         holdout = {f"holdout.{key}": value for key, value in self.fold.holdout.model_dump().items()}
-        return None if settings is None else settings | holdout | {"train.seed": self.seed}
+        return settings | holdout | {"train.seed": self.seed}
 
     def holdout(self, store: Store) -> Holdout:
         return hold_out(store, self.fold.holdout, ClassGroups(store, self.tasks))
@@ -67,42 +75,59 @@ class Job:
         holdout = self.holdout(store)
         try:
             with threadpool_limits(1):
-                predict = self._predictor(store, Baselines(store, holdout.seen, self.seed), tags, on_event)
-                scores = [
-                    row
-                    for draw in make_draws(store, holdout, self.design, self.tasks)
-                    for row in _scored(store, draw, predict)
-                ]
+                draws = make_draws(store, holdout, self.design, self.tasks)
+                baselines = Baselines(store, holdout.seen, self.seed)
+                if self.settings is None:
+                    predict = baselines.named(self.method)
+                else:
+                    model = self._train(store, draws, tags, on_event)
+                    predict = from_model(model, store)
+                    if self.method == "deep-gp" and isinstance(model, Regressor):
+                        predict = baselines.deep_gp(model)
+                self._write(SCORES, [row for draw in draws for row in _scored(store, draw, predict)])
         except (InputError, RunError) as error:
             raise type(error)(f"{self}: {error}") from None
-        write_bytes(self.folder / SCORES, json.dumps(scores).encode())
         return self
 
+    def opened_run(self) -> Run:
+        return Run(self.design.store, self.folder / RUN, {})
+
     def model(self) -> Model:
-        """Without the checks of `load`: the job has run its code already, and may have batch statistics."""
-        saved = Saved.read(self.folder / RUN)
-        return (Regressor if saved.spec.table.target else Classifier)(saved)
+        return _unchecked(Saved.read(self.folder / RUN))
 
-    def scores(self) -> pd.DataFrame:
-        about = {"method": self.method, "seed": self.seed, "fold": self.fold.name}
-        return pd.DataFrame([about | row for row in json.loads((self.folder / SCORES).read_bytes())])
+    def table(self, pattern: str) -> pd.DataFrame:
+        """The rows of the job's files that match."""
+        about, files = {"method": self.method, "seed": self.seed, "fold": self.fold.name}, self.folder.glob(pattern)
+        return pd.DataFrame([about | row for file in sorted(files) for row in json.loads(file.read_bytes())])
 
-    def _predictor(
-        self, store: Store, baselines: Baselines, tags: Mapping[str, str], on_event: OnEvent | None
-    ) -> Predictor:
-        if self.settings is None:
-            return baselines.named(self.method)
-        api.train(
-            store.location,
-            self.folder / RUN,
-            settings=self.settings,
-            tags={**tags, "mlflow.runName": str(self)},
-            on_event=on_event,
-        )
-        model = self.model()
-        if self.method == "deep-gp" and isinstance(model, Regressor):
-            return baselines.deep_gp(model)
-        return from_model(model, store)
+    def _write(self, name: str, rows: list[dict[str, Any]]) -> None:
+        write_bytes(self.folder / name, json.dumps(rows).encode())
+
+    def _train(self, store: Store, draws: list[Draw], tags: Mapping[str, str], on_event: OnEvent | None) -> Model:
+        def watch(event: Event) -> None:
+            every = self.design.score_every
+            if every and isinstance(event, Started | Checkpointed) and event.step % every == 0:
+                self._score_so_far(store, draws, event.step)
+            if on_event:
+                on_event(event)
+
+        named = {**tags, "mlflow.runName": str(self)}
+        api.train(store.location, self.folder / RUN, settings=self.settings, tags=named, on_event=watch)
+        self._write(ABOUT_RUN, [measure(self.opened_run(), model := self.model(), self.design.noise_batches or 0)])
+        return model
+
+    def _score_so_far(self, store: Store, draws: list[Draw], step: int) -> None:
+        """The latest checkpoint's weights, with the most labels."""
+        run, most = self.opened_run(), max(self.design.shots)
+        predict, metric = from_model(_unchecked(run.saved(run.state.params)), store), METRIC[run.state.objective]
+        rows = (row for draw in draws if draw.shots == most and not draw.hard for row in _scored(store, draw, predict))
+        score = np.mean([row["value"] for row in rows if row["metric"] == metric])
+        self._write(LEARNING.replace("*", f"{step:09}"), [{"step": step, metric: float(score)}])
+
+
+def _unchecked(saved: Saved) -> Model:
+    """Without the checks of `load`: the job has run its code already, and may have batch statistics."""
+    return (Regressor if saved.spec.table.target else Classifier)(saved)
 
 
 def _scored(store: Store, draw: Draw, predict: Predictor) -> Iterator[dict[str, Any]]:

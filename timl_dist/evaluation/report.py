@@ -10,22 +10,28 @@ from timl_dist.evaluation import figures
 from timl_dist.evaluation.comparison import Comparison
 from timl_dist.evaluation.design import Folds
 from timl_dist.evaluation.jobs import RUN, Job
+from timl_dist.evaluation.probes import film_by_cluster
 from timl_dist.learners.objectives import METRIC_NAMES
 from timl_dist.tasks.task_set import clusters_of
-from timl_dist.training.run import LEDGER, Run
+from timl_dist.training.run import LEDGER
 
+REPORT = "report.html"
 MAX_ROWS_SHOWN = 500
 
 
-def render(comparison: Comparison, jobs: list[Job], design_text: str) -> str:
+def render(
+    comparison: Comparison, runs: pd.DataFrame, learning: pd.DataFrame, jobs: list[Job], design_text: str
+) -> dict[str, bytes]:
+    """The page, and each of its plots as a file of its own, by name."""
     design, shots, plots = jobs[0].design, comparison.shots, list[figures.Plot]()
     trained = [(job, config) for job in jobs if (config := comparison.configs[job.method])]
     forgetful = [job for job, config in trained if config.forget.enabled]
     figures.against_labels(plots, comparison)
     figures.against_difficulty(plots, comparison)
+    figures.against_steps(plots, comparison, learning)
     for job in [job for job, config in trained if config.learner.film == "metadata" and config.metadata.fields][:1]:
-        tasks = Run(design.store, job.folder / RUN, {}).plan.tasks
-        figures.film_map(plots, str(job), job.model().film(tasks.facts), *clusters_of(tasks))
+        tasks = job.opened_run().plan.tasks
+        figures.film_map(plots, str(job), *film_by_cluster(job.model(), tasks), clusters_of(tasks)[1])
     ledgers: dict[str, list[pd.DataFrame]] = {}
     for job in forgetful:
         with (job.folder / RUN / LEDGER).open() as file:
@@ -35,7 +41,7 @@ def render(comparison: Comparison, jobs: list[Job], design_text: str) -> str:
     scores = comparison.scores.query("shots == @shots and metric == @comparison.metric and not hard")
     by_task = scores.pivot_table("value", ["fold", "task"], "method")[list(comparison.configs)]
     template = jinja2.Template((files(__package__) / "report.html").read_text(), autoescape=True)
-    return template.render(
+    page = template.render(
         title=f"Few-shot learning on {as_path(design.store).name}",
         protocol=f"{_protocol(design.folds)} Folds: {scores['fold'].nunique()}. Seeds: {len(design.seeds)}.",
         verdicts=comparison.verdicts(),
@@ -46,11 +52,13 @@ def render(comparison: Comparison, jobs: list[Job], design_text: str) -> str:
         labelled=readable(comparison.summary(shots)),
         zero_shot=readable(zero_shot) if len(zero_shot := comparison.summary(0)) else None,
         plots=plots,
+        runs=_means(runs) if len(runs) else None,
         by_task=by_task.map("{:.3f}".format).rename(columns=str)[:MAX_ROWS_SHOWN].reset_index(allow_duplicates=True),
         example=forgetful and forgetful[0],
         forgotten=_forgotten(ledgers[forgetful[0].method][0]) if forgetful else None,
         design=design_text,
     )
+    return {REPORT: page.encode()} | {f"plots/{plot.name}.svg": plot.svg for plot in plots}
 
 
 def readable(summary: pd.DataFrame) -> pd.DataFrame:
@@ -65,6 +73,11 @@ def readable(summary: pd.DataFrame) -> pd.DataFrame:
     table[f"against {summary['method'][0]}"] = signed["difference"].fillna("")
     table["95% interval"] = (signed["low"] + " to " + signed["high"]).fillna("")
     return table
+
+
+def _means(runs: pd.DataFrame) -> pd.DataFrame:
+    means = runs.drop(columns=["seed", "fold"]).groupby("method", sort=False).mean()
+    return means.map("{:.4g}".format, "ignore").astype("str").fillna("").reset_index()
 
 
 def _forgotten(ledger: pd.DataFrame) -> pd.DataFrame:

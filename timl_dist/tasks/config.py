@@ -28,8 +28,11 @@ class TaskConfig(Record):
         return max(1, self.queries // (self.way or 2))
 
 
+SamplerKind = Literal["stratified", "random", "diverse"]
+
+
 class SamplerConfig(Record):
-    kind: Literal["stratified", "random", "diverse"] = "stratified"
+    kind: SamplerKind = "stratified"
     near_position: tuple[Annotated[float, Field(ge=-90, le=90)], float] | None = None
     near_classes: tuple[str, ...] = ()
     near_share: float = Field(0.25, gt=0, le=1)

@@ -77,6 +77,10 @@ def _marked(store: Store, config: HoldoutConfig, groups: ClassGroups, rng: np.ra
             return np.asarray(rng.permutation(len(distinct))[unit] % config.parts == config.part)
     require("label" in index, f"Holding out {config.by} needs a store of classes.")
     label = index["label"].cat.codes.to_numpy()
+    if config.by == "clusters" and config.value:
+        (code,) = cells.positions([config.value], groups.names)
+        require(code >= 0, f"No cluster is {config.value!r}. {suggestion(config.value, groups.names)}")
+        return np.asarray(groups.cluster[label] == code)
     if config.by == "clusters":
         count = len(groups.names)
         require(config.count < count, f"{config.count} clusters cannot be held out, since there are only {count}.")

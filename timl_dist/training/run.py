@@ -173,16 +173,17 @@ class Run:
         self._confirm_claim()
         write_checkpoint(self.out / CHECKPOINT, self.plan, self.state, self.curves.outbox)
 
+    def saved(self, flat: torch.Tensor) -> Saved:
+        """The model that has these parameters."""
+        spec = self.plan.spec
+        if spec.table.target:
+            spec = spec.model_copy(update={"margins": tuple(self.state.progress.margins or margins(self.plan, flat))})
+        weights = {name: value.numpy() for name, value in build_learner(spec.blueprint).named(flat).items()}
+        return Saved(spec, weights | self.plan.frozen)
+
     def finish(self, started_s: float, run_id: str | None) -> Result:
         """Writes the model, the ledger and the result. `started_s` is `time.perf_counter` when the job began."""
-        progress, spec = self.state.progress, self.plan.spec
-        if spec.table.target:
-            spec = spec.model_copy(update={"margins": tuple(progress.margins or margins(self.plan, self._kept))})
-        saved = Saved(
-            spec,
-            {name: value.numpy() for name, value in build_learner(spec.blueprint).named(self._kept).items()}
-            | self.plan.frozen,
-        )
+        progress, saved = self.state.progress, self.saved(self._kept)
         saved.write(self.out / RUN_MODEL)
         write_csv(self.out / LEDGER, self.state.ledger.table(self.plan.tasks.names))
         now, steps = time.perf_counter(), progress.earlier_steps + progress.steps
@@ -193,7 +194,7 @@ class Run:
             episodes=steps * self.config.train.episodes_per_step,
             tasks=len(self.plan.tasks.names),
             forgotten=self.state.ledger.forgotten,
-            metric=METRIC[spec.blueprint.objective],
+            metric=METRIC[self.state.objective],
             validation_score=progress.best_score,
             best_step=progress.best_step,
             weights_sha256=saved.weights_sha256,

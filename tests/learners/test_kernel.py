@@ -27,7 +27,7 @@ def test_adapting_is_scikit_learns_kernel_ridge_and_ignores_padding():
     support, query = (learner._describe(params.backbone, context, batch) for batch in episode[2:])
 
     def covariance(rows):
-        parts = zip((scales.embedding, scales.second), rows.points, support.points, strict=True)
+        parts = zip((scales.first, scales.second), rows.points, support.points, strict=True)
         return float(scales.constant) + sum(
             float(v)
             * np.exp(-sum(np.hypot(cdist(p, q[:18]), ROUNDING**0.5 / len(a)) for p, q in zip(a, b, strict=True)))

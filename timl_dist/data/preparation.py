@@ -118,10 +118,14 @@ class Preparation(Record):
             x[np.isnan(x)] = 0
         return x
 
-    def with_year(self, x: Values, year: Floats) -> Values:
-        """Appends the year, in decades from the middle of training, to prepared samples: (..., width)."""
+    def decades(self, year: Floats) -> Floats:
+        """From the middle of training."""
         assert self.target
-        return np.concatenate([x, np.nan_to_num(year[..., None] - self.target.middle_year) / 10], -1, dtype=np.float32)
+        return np.nan_to_num(year - self.target.middle_year) / 10
+
+    def with_year(self, x: Values, year: Floats) -> Values:
+        """Appends the year to prepared samples: (..., width)."""
+        return np.concatenate([x, self.decades(year)[..., None]], -1, dtype=np.float32)
 
     def out_of_range(self, values: Values) -> NDArray[np.bool_]:
         channel, low, high = _channel_of_value(self.inputs), np.array(self.low), np.array(self.high)

@@ -42,6 +42,8 @@ class Blueprint:
     """The text of the module that `model.factory` names."""
     takes_year: bool = False
     """Whether a sample's last feature is its year."""
+    years: tuple[float, ...] = ()
+    """Those of training, as that feature gives them. The kernel learns an effect for each."""
     classes: int = 0
     """With `class_loss`, the backbone's further outputs: one for each class that has a task, and one for all others."""
     class_entry: int | None = None

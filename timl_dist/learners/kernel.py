@@ -27,21 +27,25 @@ MIN_ROWS_AN_EPISODE = 8
 """One with fewer weighs less, or the large errors of those with no support would drown the rest."""
 PARTS = 8
 """The distance between two samples' inputs is summed over this many parts, so that one odd part counts for less."""
-CENTRE, POINTS, COEFFICIENTS = "fit.centre", ("fit.embeddings", "fit.inputs"), "fit.coefficients"
+YEAR_PENALTY = 0.15
+"""On each training year's own effect, which keeps what was special to that year out of the slopes."""
+SAME_YEAR = 1e-4
+CENTRE, POINTS, COEFFICIENTS = "fit.centre", ("fit.first", "fit.second"), "fit.coefficients"
 
 
 class Scales(NamedTuple):
     """Each is learned, as the logarithm of a factor on its first value."""
 
     constant: Tensor
-    embedding: Tensor
+    first: Tensor
+    """The variance of the kernel on the embedding, or on the year."""
     second: Tensor
-    """The variance of the kernel on the inputs themselves, or for numbers on the year."""
+    """That of the kernel on the inputs themselves."""
     noise: Tensor
     output: Tensor
 
 
-FIRST_SCALES = {"classes": (1.0, 1.0, 1.0, 0.22, 3.3), "numbers": (0.3, 0.02, 0.05, 0.2, 1.0)}
+FIRST_SCALES = {"classes": (1.0, 1.0, 1.0, 0.22, 3.3), "numbers": (0.3, 0.05, 0.05, 0.2, 1.0)}
 DECADES_REMEMBERED = 0.5
 
 
@@ -63,8 +67,11 @@ class KernelLearner(Learner):
             second = int(blueprint.takes_year)
         else:
             second = (width + inputs.grid_width - inputs.grid[1] if inputs.grid else width) * (inputs.kind == "series")
-        own = {"scales": len(Scales._fields), "stretch": second, "slopes": (2 * width + 1) * has_anomalies}
-        super().__init__(blueprint, EMBEDDING_WIDTH[blueprint.objective] + is_forecast, seed, given, own)
+        # With years, a task has a few rows, and a kernel on their embeddings only fits noise.
+        embedding = 0 if blueprint.takes_year else EMBEDDING_WIDTH[blueprint.objective]
+        own = {"scales": len(Scales._fields), "stretch": second, "year_effects": len(blueprint.years)}
+        own |= {"slopes": 2 * width + 1, "slopes_by_level": width} if has_anomalies else {}
+        super().__init__(blueprint, embedding + is_forecast, seed, given, own)
         self.is_forecast, self.has_anomalies, self.width = is_forecast, has_anomalies, width
         if has_anomalies:
             nn.init.zeros_(self.backbone.get_parameter("head.weight")[0])
@@ -90,13 +97,16 @@ class KernelLearner(Learner):
         on_support = support.weight @ (left_out.square() + UNADAPTED_SHARE * residuals[:, 0].square()) / 2
         outputs, rows = self.outputs(adapted, context, query).task, (support.weight > 0).sum()
         total = batch_loss("regression", outputs, query) + rows * on_support * query.weight.sum()
-        return total / (rows + 1).clamp(min=MIN_ROWS_AN_EPISODE), outputs
+        loss = total / (rows + 1).clamp(min=MIN_ROWS_AN_EPISODE)
+        if self.blueprint.years:
+            loss = loss + YEAR_PENALTY * params.backbone["year_effects"].square().mean() * query.weight.sum()
+        return loss, outputs
 
     def _fit(self, weights: Weights, context: Context, support: Batch) -> tuple[Weights, Tensor, Tensor]:
         """The adapted weights, the inverse of the support's covariance with its noise, and its residuals."""
-        if self.has_anomalies:  # the last entry is 1, or 0 for an empty support
-            usual = support.weight @ support.x[:, : self.width]
-            weights = weights | {CENTRE: torch.cat([usual, support.weight.sum()[None]])}
+        if self.has_anomalies:
+            columns = [support.x[:, : self.width], support.y[:, None], torch.ones_like(support.y[:, None])]
+            weights = weights | {CENTRE: support.weight @ torch.cat(columns, -1)}
         with self.backbone.on_support() as statistics:
             rows, scales = self._describe(weights, context, support), self._scales(weights)
         is_real = (support.weight > 0).to(support.x.dtype)
@@ -119,16 +129,20 @@ class KernelLearner(Learner):
         network = {name: value for name, value in weights.items() if not name.startswith("fit.")}
         x, year = batch.x[:, : self.width], batch.x[:, self.width :]
         if self.has_anomalies:
-            centre = weights.get(CENTRE, x.new_zeros(self.width + 1))
-            batch = batch._replace(x=torch.cat([x, x * centre[-1] - centre[:-1]], -1))
+            usual, level, has_support = weights.get(CENTRE, x.new_zeros(self.width + 2)).split([self.width, 1, 1])
+            batch = batch._replace(x=torch.cat([x, anomalies := x * has_support - usual], -1))
         embedding, classes = self.run_backbone(network, context, batch)
         if self.is_forecast:
             mean, second = embedding[:, :1], year / DECADES_REMEMBERED
             if self.has_anomalies:
                 mean = mean + batch.x @ weights["slopes"][:-1, None] + year.sum(-1, True) * weights["slopes"][-1]
+                mean = mean + level * (anomalies @ weights["slopes_by_level"][:, None])
+            if self.blueprint.years:
+                is_year = (year - x.new_tensor(self.blueprint.years)).abs() < SAME_YEAR
+                mean = mean + is_year.to(x.dtype) @ weights["year_effects"][:, None]
         else:
             mean, second = self.prior(weights, context, classes), self._with_changes(x)
-        points = [_in_parts(embedding, 1)]
+        points = [] if self.blueprint.takes_year else [_in_parts(embedding, 1)]
         if "stretch" in weights:
             points.append(_in_parts(second * weights["stretch"].exp(), min(PARTS, second.shape[-1])))
         return Described(mean, points, classes)
@@ -150,12 +164,15 @@ def _in_parts(x: Tensor, parts: int) -> Tensor:
 
 def _covariance(scales: Scales, these: list[Tensor], those: list[Tensor]) -> Tensor:
     total = scales.constant
-    for variance, a, b in zip((scales.embedding, scales.second), these, those, strict=False):
-        rounding, size = ROUNDING / len(a) ** 2, len(a) if a.shape[1] * b.shape[1] < MAX_PAIRS_AT_ONCE else 1
+    for variance, a, b in zip((scales.first, scales.second), these, those, strict=False):
+        rounding = ROUNDING / len(a) ** 2
         # |a|^2 - 2ab + |b|^2 as one product, since its result is far larger than its operands.
         left = torch.cat([a, torch.ones_like(a[..., :1]), (a * a).sum(-1, True)], -1)
         right = torch.cat([-2 * b, (b * b).sum(-1, True) + rounding, torch.ones_like(b[..., :1])], -1)
-        parts = zip(left.split(size), right.split(size), strict=True)
-        distance = reduce(torch.add, ((p @ q.mT).clamp(min=rounding / 2).sqrt().sum(0) for p, q in parts))
+        if a.shape[1] * b.shape[1] < MAX_PAIRS_AT_ONCE:
+            distance = (left @ right.mT).clamp(min=rounding / 2).sqrt().sum(0)
+        else:
+            pairs = zip(left, right, strict=True)
+            distance = reduce(torch.add, ((p @ q.T).clamp(min=rounding / 2).sqrt() for p, q in pairs))
         total = total + variance * (-distance).exp()
     return total

@@ -17,6 +17,7 @@ from timl_dist.data.seasons import OUTSIDE, on_steps, one_season
 from timl_dist.errors import require
 from timl_dist.inference.classifier import Classifier
 from timl_dist.inference.saved import Saved
+from timl_dist.models.memory import keep_freed_memory
 
 VALUES_A_TILE = 2**23
 VALUES_A_PASS = 2**20
@@ -92,6 +93,7 @@ class Scorer:
         """Each thread has its own, and so waits for no other."""
         if getattr(_local, "saved", None) is not self.saved:
             torch.set_num_threads(1)
+            keep_freed_memory()
             _local.saved, _local.model = self.saved, Classifier(self.saved)
         model: Classifier = _local.model
         return model

@@ -19,14 +19,14 @@ class MLP(Backbone):
     def __init__(self, inputs: Inputs, outputs: int, config: ModelConfig) -> None:
         super().__init__()
         self.modulated = self.dropped = config.hidden
-        self.normalise = normalise if config.layer_norm else nn.Identity()
+        self.modulate = normalise if config.layer_norm else modulate
         self.layers = nn.ModuleList(map(Linear, (inputs.width, *config.hidden), config.hidden))
         self.head = Linear(config.hidden[-1], outputs)
 
     def forward(self, x: Tensor, film: Tensor, keep: Tensor) -> Tensor:
         films, masks = film_per_layer(film, self.modulated), per_layer(keep, self.dropped)
         for layer, layer_film, mask in zip(self.layers, films, masks, strict=True):
-            x = drop(F.gelu(modulate(self.normalise(linear(layer, x)), layer_film)), mask)
+            x = drop(F.gelu(self.modulate(linear(layer, x), layer_film)), mask)
         return self.head(x)
 
 
@@ -56,7 +56,7 @@ class LSTM(Backbone):
         series = series.unflatten(-1, (self.inputs.grid[0], -1))
         series = torch.cat([series, features[:, None].expand(-1, series.shape[1], -1)], -1)
         h = last_hidden(F.pad(modulate(series, on_input), (0, 1), value=1.0), self.gates, keep)
-        h = modulate(normalise(h), on_output)
+        h = normalise(h, on_output)
         for layer, layer_film in zip(self.layers, on_hidden, strict=True):
-            h = modulate(normalise(F.gelu(layer(h))), layer_film)
+            h = normalise(F.gelu(layer(h)), layer_film)
         return self.head(h)

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 import torch.nn.functional as F
 from torch import Tensor
 
+from timl_dist.models.products import is_prediction
+
 
 def per_layer(packed: Tensor, widths: Sequence[int]) -> Sequence[Tensor]:
     """Cuts (rows, sum(widths)) into a tensor for each layer."""
@@ -32,6 +34,11 @@ def drop(h: Tensor, keep: Tensor) -> Tensor:
     return h * keep if keep.shape[-1] else h
 
 
-def normalise(h: Tensor) -> Tensor:
+def normalise(h: Tensor, film: Tensor | None = None) -> Tensor:
     """Layer normalisation, which keeps a row independent of its batch. FiLM supplies the scale and shift."""
-    return F.layer_norm(h, h.shape[-1:])
+    if film is None:
+        return F.layer_norm(h, h.shape[-1:])
+    if film.numel() == 2 * h.shape[-1] and is_prediction(h):  # one task's, in one pass over h
+        scale, shift = film[0].chunk(2)
+        return F.layer_norm(h, h.shape[-1:], 1 + scale, shift)
+    return modulate(normalise(h), film)

@@ -36,11 +36,15 @@ def product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(a, dense.T, bias, "none", [], "")
 
 
+def is_prediction(x: Tensor) -> bool:
+    """Whether nothing will differentiate or `vmap` what is made of x."""
+    return not torch.is_grad_enabled() and not torch._C._functorch.is_functorch_wrapped_tensor(x)
+
+
 class Linear(nn.Linear):
     """Takes the faster library when it predicts. In training, the compiler sees to that."""
 
     def forward(self, input: Tensor) -> Tensor:
-        is_prediction = not torch.is_grad_enabled() and not torch._C._functorch.is_functorch_wrapped_tensor(input)
-        if is_prediction and suits_onednn(input, self.weight.T):
+        if is_prediction(input) and suits_onednn(input, self.weight.T):
             return product(input, self.weight.T, self.bias)
         return super().forward(input)

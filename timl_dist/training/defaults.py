@@ -180,7 +180,7 @@ def _for_learner(store: Store, config: Config) -> Settings:
     if schema.label:
         is_binary = not (config.tasks.way or config.tasks.pooled or config.model.factory)
         tuned = {
-            "learner.class_loss": 2.0,
+            "learner.class_loss": 2.0 if kind == "kernel" else 0.5,
             "learner.inner_lr": 0.03,
             "forget.threshold": 0.995,
             "validation.every": 500,
@@ -192,12 +192,12 @@ def _for_learner(store: Store, config: Config) -> Settings:
     steps = int(np.clip(store.index["task"].nunique() / 6, 100, 2000)) if schema.year else 1000
     return {
         "model.layer_norm": not (schema.year and config.model.backbone == "mlp"),  # it would flatten an extreme year
-        "model.film_gain": 0.1 if schema.year else 1.0,
+        "model.film_gain": 0.01 if schema.year else 1.0,
         "tasks.shots": 20,
         "tasks.queries": 2 if schema.year else 8,
         "tasks.neighbours": 0,
         "tasks.later_years": True,
-        "augment.noise": 0.25 if schema.year and not schema.shape else 0,
+        "augment.noise": 0.15 if schema.year and not schema.shape else 0,
         "train.steps": steps,
         "train.episodes_per_step": 64,
         "train.lr": 0.005,

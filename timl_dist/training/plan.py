@@ -30,6 +30,7 @@ from timl_dist.tasks.task_set import TaskSet
 from timl_dist.training.config import Config
 
 VALIDATION_BLOCK = 32
+MAX_YEAR_EFFECTS = 200
 
 
 @dataclass(frozen=True)
@@ -96,11 +97,17 @@ def make_plan(store: Store, config: Config, validate: bool = True) -> Plan:
         tasks = NearbyTasks(tasks, config.sampler, groups)
     classes = sorted(set(tasks.facts.get("label", ()) if way == 1 else facts["label"].iloc[split.training]))
     metadata = Metadata.fit(roles, tasks.facts, classes, groups.by_class)
+    blueprint = make_blueprint(schema, config, metadata.width, way)
+    if config.learner.class_loss and blueprint.objective == "binary":
+        blueprint = replace(blueprint, classes=len(classes) + 1, class_entry=metadata.class_entry)
+    if config.learner.kind == "kernel" and blueprint.takes_year:
+        years = np.unique(facts["year"].iloc[split.training])[-MAX_YEAR_EFFECTS:]
+        blueprint = replace(blueprint, years=tuple(preparation.decades(years).tolist()))
     spec = Spec(
         table=schema,
         preparation=preparation,
         metadata=metadata,
-        blueprint=_with_classes(make_blueprint(schema, config, metadata.width, way), metadata, len(classes)),
+        blueprint=blueprint,
         tasks=judged,
         classes=tuple(classes),
         store_fingerprint=store.manifest.fingerprint,
@@ -120,12 +127,6 @@ def make_blueprint(schema: Schema, config: Config, metadata_width: int, way: int
     objective: Objective = "regression" if schema.target else "multiclass" if way > 1 else "binary"
     source = find_source(model.factory) if model.factory else ""
     return Blueprint(objective, inputs, metadata_width, model, config.learner, way, source, takes_year)
-
-
-def _with_classes(blueprint: Blueprint, metadata: Metadata, classes: int) -> Blueprint:
-    if not blueprint.learner.class_loss or blueprint.objective != "binary":
-        return blueprint
-    return replace(blueprint, classes=classes + 1, class_entry=metadata.class_entry)
 
 
 def _split(index: pd.DataFrame, config: Config, groups: ClassGroups, has_tasks: Callable[[Rows], bool]) -> Split:

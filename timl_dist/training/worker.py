@@ -1,7 +1,5 @@
 """Turns shards into gradients. A worker keeps nothing that matters, so any worker can do any shard."""
 
-import ctypes
-import platform
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,6 +15,7 @@ from timl_dist.learners.build import build_learner
 from timl_dist.learners.episode import Episode, moved, require_device
 from timl_dist.learners.objectives import episode_metrics
 from timl_dist.models.compiler import has_compiler
+from timl_dist.models.memory import keep_freed_memory
 from timl_dist.tasks.sampler import Shard, Stream, generator
 from timl_dist.training.episodes import Episodes, Picked, tiles
 from timl_dist.training.plan import Plan
@@ -49,7 +48,7 @@ class Worker:
         self.adapt_steps = 0 if plan.config.tasks.pooled else plan.config.learner.adapt_steps
         self.unit = target.spread if (target := plan.spec.preparation.target) else 1.0
         torch.set_num_threads(self.train.threads)
-        _keep_freed_memory()
+        keep_freed_memory()
         store = Store(plan.store, self.train.cache_mb)
         require(
             store.manifest.fingerprint == plan.spec.store_fingerprint, f"A worker sees another store at {plan.store}."
@@ -108,11 +107,3 @@ class Worker:
 
 def _key(shard: Shard) -> tuple[int, int, bytes]:
     return shard.step, shard.number, shard.tasks.tobytes()
-
-
-def _keep_freed_memory() -> None:
-    """Stops glibc from returning each step's large buffers to the system, only to fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**28)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)

@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+DATA ?= data
+WORK ?= papers
+EXPERIMENTS := PATH="$(abspath $(BIN)):$$PATH" experiments/run.sh "$(DATA)" "$(WORK)"
 
-.PHONY: setup demo test lint bench chaos
+.PHONY: setup demo test lint bench chaos timl-paper relations-paper
 
 setup: .venv/installed
 
@@ -35,3 +38,9 @@ bench: setup
 
 chaos: setup
 	$(BIN)/python -m tests.chaos
+
+timl-paper: setup
+	$(EXPERIMENTS) central-asia us-soybean spain-maize omniglot omniglot-paper omniglot-best
+
+relations-paper: setup
+	$(EXPERIMENTS) cifar100 cifar100-batches cifar100-near

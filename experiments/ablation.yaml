@@ -1,8 +1,9 @@
-# What each part of the default adds, on the store of central-asia.yaml.
+# What each part of the default adds on crops.
 store: cawa.zarr
 folds: {leave_out: region}
-methods: [timl-kernel, kernel, forest]
+methods: [timl-kernel, kernel]
 variants:
+  no position: {metadata.fields: [class]}
   no forgetfulness: {forget.enabled: false}
   no class head: {learner.class_loss: 0}
   no augmentation:

@@ -1,5 +1,4 @@
 # The crop comparison of the TIML paper, with each region left out in turn.
-#   timl import table cawa.csv cawa.zarr --id sample_id --label label_1 --series 'ndvi_doy*' --group region --group year
 store: cawa.zarr
 folds: {leave_out: region}
 methods:
@@ -7,4 +6,5 @@ methods:
    tuned-forest, always-positive]
 seeds: [0, 1, 2]
 shots: [1, 5, 10]
+draws: 3
 settings: {train.steps: 500, forget.threshold: 0.95}

@@ -1,4 +1,4 @@
-# The paper's figure for grouped Omniglot, with the authors' rates and batch statistics. omniglot.yaml makes the store.
+# The paper's figure for grouped Omniglot, with the authors' rates and batch statistics.
 store: omniglot.zarr
 folds: {classes: 5}
 methods: [timl]

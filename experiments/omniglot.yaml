@@ -1,5 +1,4 @@
 # Grouped Omniglot: 5-way 1-shot within an alphabet, tested on 5 unseen characters of each, as in omniglot-paper.yaml.
-#   timl import images images_background.zip images_evaluation.zip omniglot.zarr --size 28 --invert
 store: omniglot.zarr
 folds: {classes: 5}
 methods: [timl, mmaml, maml]

@@ -1,6 +1,4 @@
 # The yield comparison of the TIML paper: each year is forecast from earlier ones.
-#   timl import table soybean.csv soy.zarr --target yield_bu_ac --features 'avg*' --features 'Z*' --features SM_WHC \
-#       --join counties.csv --task adm_id --group state --year year
 store: soy.zarr
 folds: {temporal: [2011, 2015]}
 methods: [timl, no-metadata, maml, network, deep-gp, forest, county-mean, trend]

@@ -25,6 +25,12 @@ class Interval(NamedTuple):
         count = len(values)
         return cls(values.mean(), stats.t.ppf(0.975, count - 1) * values.sem() if count > 1 else np.nan)
 
+    @classmethod
+    def of_table(cls, values: pd.DataFrame) -> "Interval":
+        """Of a row for each unit and a column for each seed. With several seeds, it takes in their spread too."""
+        over_units, over_seeds = cls.of(values.mean(axis=1)), cls.of(values.mean())
+        return cls(over_units.mean, np.hypot(over_units.margin, np.nan_to_num(over_seeds.margin)))
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -60,10 +66,8 @@ class Comparison:
         return rows.pivot_table("value", self.unit[1], "seed")
 
     def difference(self, method: str, other: str, shots: int) -> Interval:
-        """On the same draws. With several seeds, the interval takes in their spread too."""
-        differences = (self.by_unit(method, shots) - self.by_unit(other, shots)).dropna()
-        over_units, over_seeds = Interval.of(differences.mean(axis=1)), Interval.of(differences.mean())
-        return Interval(over_units.mean, np.hypot(over_units.margin, np.nan_to_num(over_seeds.margin)))
+        """On the same draws."""
+        return Interval.of_table((self.by_unit(method, shots) - self.by_unit(other, shots)).dropna())
 
     def summary(self, shots: int) -> pd.DataFrame:
         """A row for each method that has answers. The difference is from the first of them."""

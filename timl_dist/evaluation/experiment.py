@@ -106,8 +106,8 @@ def experiment(
         }
         for name, table in tables.items():
             write_csv(folder / name, table)
-        for name, content in render(comparison, runs, learning, jobs, design_text).items():
-            write_bytes(folder / name, content)
+        for name, file in render(comparison, runs, learning, jobs, design_text).items():
+            write_bytes(folder / name, file)
         parent.log(summary[["method", "shots", comparison.metric]], [DESIGN, *tables, REPORT])
     return Findings(comparison.scores, summary, comparison.verdicts(), str(folder / REPORT), parent.run_id)
 

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -15,19 +14,13 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from sklearn.manifold import TSNE
 
+from timl_dist.data.plots import styled
 from timl_dist.evaluation.comparison import Comparison
 from timl_dist.evaluation.probes import silhouette
 from timl_dist.learners.objectives import METRIC_NAMES
 
 MAX_COLOURS = 20
 COLOURS = [matplotlib.colormaps["tab20"](n) for n in (*range(0, 20, 2), *range(1, 20, 2))]
-STYLE = {
-    "text.parse_math": False,  # names are the user's text
-    "svg.fonttype": "none",
-    "svg.hashsalt": "timl",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-}
 
 
 class Plot(NamedTuple):
@@ -39,13 +32,6 @@ class Plot(NamedTuple):
     @property
     def uri(self) -> str:
         return "data:image/svg+xml;base64," + base64.b64encode(self.svg).decode()
-
-
-@contextmanager
-def styled() -> Iterator[None]:
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, with its own fonts
-        yield
 
 
 @contextmanager

@@ -8,9 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from timl_dist.data.files import Location, write_bytes
+from timl_dist.data.plots import styled
 from timl_dist.data.store import Store
 from timl_dist.errors import require
-from timl_dist.evaluation.figures import COLOURS, styled
+from timl_dist.evaluation.figures import COLOURS
 
 MAX_SAMPLES, MAX_CHUNKS, MAX_CLASSES, MAX_BANDS = 20_000, 400, 12, 5
 

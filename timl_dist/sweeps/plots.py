@@ -1,17 +1,15 @@
 """Plots of score against each setting."""
 
 import io
-import warnings
 from collections.abc import Iterator
 
-import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 
+from timl_dist.data.plots import styled
 from timl_dist.learners.objectives import METRIC_NAMES
 from timl_dist.sweeps.space import Range, Space
 
-STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}  # values are the user's text
 MARKS = {
     "stopped": {"label": "stopped early", "facecolors": "none", "edgecolors": "0.5"},
     "finished": {"label": "ran to the end", "color": "C0"},
@@ -21,8 +19,7 @@ MARKS = {
 def score_plots(table: pd.DataFrame, space: Space) -> Iterator[tuple[str, bytes]]:
     """Each key, and its plot as a PNG file. The table is ranked."""
     for key, dimension in space.dimensions.items():
-        with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-            warnings.filterwarnings("ignore", "Glyph")
+        with styled():
             figure = Figure((6, 3.8), dpi=110, layout="constrained")
             axes, x, score = figure.subplots(), table[key], table[space.metric]
             if isinstance(dimension, Range):

@@ -57,6 +57,7 @@ def test_a_request_is_zero_shot_or_adapts_on_the_spot(served, classifier):
     assert_scores(post(served, BOTH, positive="rice"), classifier.adapt(LABELLED, positive="rice").predict(FIELDS))
     assert_scores(post(served, BOTH), classifier.adapt(LABELLED).predict(FIELDS))
     assert_scores(post(served, FIELDS.assign(crop=None), positive="rice"), zero_shot)
+    assert_scores(post(served, BOTH.rename(columns={"crop": "CROP"})), classifier.adapt(LABELLED).predict(FIELDS))
     rare = classifier.adapt(LABELLED, positive="rice", share=0.1).predict(FIELDS)
     assert_scores(post(served, BOTH, positive="rice", share=0.1), rare)
 

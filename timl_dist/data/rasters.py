@@ -68,6 +68,13 @@ class Grid(NamedTuple):
         ]
 
 
+def in_window(window: Window, rows: NDArray[Any], columns: NDArray[Any]) -> tuple[NDArray[np.bool_], NDArray[np.intp]]:
+    """Marks the pixels that lie in it, and gives their places there, counted along each row in turn."""
+    down, across = rows - window.row_off, columns - window.col_off
+    inside = (down >= 0) & (down < window.height) & (across >= 0) & (across < window.width)
+    return inside, (down * window.width + across)[inside]
+
+
 @contextmanager
 def opened(path: str, **options: str) -> Iterator[Any]:
     try:

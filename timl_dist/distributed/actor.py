@@ -1,7 +1,6 @@
 """A worker's process. It imports nothing heavy until it loads a plan, which has a deadline."""
 
 import gc
-import os
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,10 +12,8 @@ from timl_dist.distributed.calls import Fault, outcomes
 
 
 class WorkerActor:
-    def __init__(self, home: str | None) -> None:
+    def __init__(self) -> None:
         gc.set_threshold(100_000)  # importing torch would otherwise spend a third of its time collecting
-        if home:  # a private Ray starts in an empty home, but credentials for the store are in the user's
-            os.environ["HOME"] = home
 
     def node(self) -> tuple[str, str]:
         """Its address, and its id."""

@@ -15,6 +15,7 @@ from ray._private import ray_constants
 from ray._private.state import state
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
+from timl_dist.distributed import USERS_HOME
 from timl_dist.errors import InputError, require
 
 OBJECT_STORE_BYTES = 2**30
@@ -33,10 +34,10 @@ LITTLE_MONITORING = {
 
 
 @contextmanager
-def ray_cluster(address: str | None, cpus: float) -> Iterator[bool]:
-    """Yields whether the cluster is private. A connection that the caller has made already is used, and left open."""
+def ray_cluster(address: str | None, cpus: float) -> Iterator[None]:
+    """A connection that the caller has made already is used, and left open."""
     if ray.is_initialized():
-        yield False
+        yield
         return
     require(
         "://" not in (address or ""),
@@ -47,7 +48,7 @@ def ray_cluster(address: str | None, cpus: float) -> Iterator[bool]:
         home = None if address else stack.enter_context(privacy())
         stack.callback(ray.shutdown)
         if home:
-            with environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
+            with environment({"HOME": home, USERS_HOME: str(Path.home()), "PYTHONUSERBASE": site.getuserbase()}):
                 ray.init(
                     "local",
                     num_cpus=math.ceil(cpus),
@@ -62,7 +63,7 @@ def ray_cluster(address: str | None, cpus: float) -> Iterator[bool]:
                 ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
             except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
                 raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from None
-        yield home is not None
+        yield
 
 
 def require_room(count: int, each: Mapping[str, float], what: str) -> int:

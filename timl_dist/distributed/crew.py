@@ -34,8 +34,8 @@ class Member:
 
 
 class Crew:
-    def __init__(self, size: int, config: Config, home: str | None, notify: OnEvent) -> None:
-        self.deadline_s, self.home, self.notify = config.workers.deadline_s, home, notify
+    def __init__(self, size: int, config: Config, notify: OnEvent) -> None:
+        self.deadline_s, self.notify = config.workers.deadline_s, notify
         needs = {f"num_{name.lower()}s": amount for name, amount in config.per_worker.items()}
         options: Any = needs | {"enable_task_events": False}  # a long run makes millions of calls
         self.actors: Any = ray.remote(**options)(WorkerActor)
@@ -76,7 +76,7 @@ class Crew:
             ray.kill(member.actor)
 
     def _recruit(self, failed_starts: int) -> Member:
-        actor = self.actors.remote(self.home)
+        actor = self.actors.remote()
         return Member(actor, actor.node.remote(), failed_starts)
 
     def _start_loading(self, member: Member) -> None:

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby, pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -110,13 +109,10 @@ def _teams(members: Iterable[Member]) -> Iterator[list[Member]]:
 
 
 @contextmanager
-def ray_pool(
-    workers: int, config: Config, address: str | None, notify: OnEvent, home: str | None = None
-) -> Iterator[RayPool]:
-    """`home` is the user's home folder, for workers on a private Ray that another process started."""
-    with ray_cluster(address, workers * config.per_worker["CPU"]) as is_private:
+def ray_pool(workers: int, config: Config, address: str | None, notify: OnEvent) -> Iterator[RayPool]:
+    with ray_cluster(address, workers * config.per_worker["CPU"]):
         require_room(workers, config.per_worker, "workers")
-        crew = Crew(workers, config, str(Path.home()) if is_private else home, notify)
+        crew = Crew(workers, config, notify)
         try:
             yield (pool := RayPool(crew))
         finally:

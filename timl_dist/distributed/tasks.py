@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
-from pathlib import Path
 from typing import Any, TypeVar
 
 import ray
@@ -24,11 +23,10 @@ def map_on_ray(
     environment: Mapping[str, str],
 ) -> Iterator[Result]:
     """Yields results as they come, with `workers` jobs at once, or one a CPU. Ray reruns a job whose process dies."""
-    with ray_cluster(address, workers or 1) as is_private:
-        variables = {**environment, **({"HOME": str(Path.home())} if is_private else {})}
+    with ray_cluster(address, workers or 1):
         task: Any = ray.remote(num_cpus=1)(_call)
         shared = ray.put(function)
-        calls = (task.remote(shared, item, variables) for item in items)
+        calls = (task.remote(shared, item, environment) for item in items)
         running = list(islice(calls, workers or max(1, int(ray.cluster_resources().get("CPU", 1)))))
         while running:
             finished, running = ray.wait(running)

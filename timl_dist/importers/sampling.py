@@ -10,7 +10,7 @@ from rasterio.features import geometry_mask
 from rasterio.windows import Window
 
 from timl_dist.data.frames import Rows, Values
-from timl_dist.data.rasters import Grid, Stack
+from timl_dist.data.rasters import Grid, Stack, in_window
 from timl_dist.data.schema import Schema
 from timl_dist.data.seasons import on_steps
 from timl_dist.data.vectors import Shapes
@@ -77,9 +77,9 @@ def pixels(stack: Stack, step: Rows, steps: int, shapes: Shapes) -> tuple[Rows, 
         )
     series = np.full((len(owner), len(stack.times), len(stack.bands)), np.nan, np.float32)
     for tile in _tiles_under(shapes, stack.grid):
-        down, across = rows - tile.row_off, columns - tile.col_off
-        if (inside := (down >= 0) & (down < tile.height) & (across >= 0) & (across < tile.width)).any():
-            series[inside] = stack.read([tile], (down * tile.width + across)[inside])
+        inside, places = in_window(tile, rows, columns)
+        if len(places):
+            series[inside] = stack.read([tile], places)
     has_values = ~np.isnan(series).all((1, 2))
     return owner[has_values], on_steps(series[has_values], step, steps)
 
@@ -95,7 +95,7 @@ def histograms(stack: Stack, step: Rows, shapes: Shapes, schema: Schema) -> Valu
         found = [_covered(shape, stack.grid, tile) for shape in shapes]
         owner = np.repeat(np.arange(len(shapes)), [len(rows) for rows, _ in found])
         rows, columns = map(np.concatenate, zip(*found, strict=True))
-        inside = (rows - tile.row_off) * tile.width + columns - tile.col_off
+        _, inside = in_window(tile, rows, columns)
         for time, band, layer in stack.each_layer([tile], inside) if len(owner) else ():
             values, (low, high) = layer.astype(float), ranges[band]
             seen = ~np.isnan(values)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from timl_dist.data import cells, frames
 from timl_dist.data.files import Location
 from timl_dist.data.projection import DEGREES, reproject
+from timl_dist.data.rasters import in_window
 from timl_dist.data.schema import Schema
 from timl_dist.data.spelling import Spelling
 from timl_dist.data.tables import Source, open_tables
@@ -70,7 +71,8 @@ def draw_points(map: Location, points: int = 500, seed: int = 0) -> pd.DataFrame
 def estimate_area(map: Location, checked: Source, spelling: Spelling | None = None) -> Areas:
     """`checked` is what `draw_points` gave, with each point's true class in `label`."""
     file, spelling = MapFile.open(map), spelling or Spelling()
-    table = open_tables(checked, CHECKED.columns, spelling)[0]
+    table, *others = open_tables(checked, CHECKED.columns, spelling)
+    require(not others, "Give the checked points in one file.")
     with frames.about(table.path):
         require(set(CHECKED.columns) <= set(table.names), f"it needs the columns {listing(CHECKED.columns)}.")
         index = frames.parse(
@@ -122,9 +124,8 @@ def _strata(file: MapFile, index: pd.DataFrame) -> tuple[NDArray[np.intp], NDArr
     for window, classes in file.tiles():
         area += np.bincount(classes.ravel() + 1, hectares(file.grid, window).ravel(), len(area) + 1)[1:]
         pixels += np.bincount(classes.ravel() + 1, minlength=len(area) + 1)[1:]
-        down, across = rows - window.row_off, columns - window.col_off
-        inside = (down >= 0) & (down < window.height) & (across >= 0) & (across < window.width)
-        mapped[inside] = classes[down[inside], across[inside]]
+        inside, places = in_window(window, rows, columns)
+        mapped[inside] = classes.ravel()[places]
     for row in index.index[mapped < 0][:1]:
         raise RowError(row, " lies on no mapped pixel. The points must be those drawn from this map.")
     for row in index.index[pd.MultiIndex.from_arrays([rows, columns]).duplicated()][:1]:

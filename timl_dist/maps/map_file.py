@@ -20,8 +20,8 @@ from timl_dist.data.rasters import Grid, opened
 from timl_dist.errors import require
 
 FORMAT_VERSION = 1
-PROBABILITY, CLASS = 1, 2
-"""The bands."""
+CLASS = 2
+"""The band after the probability."""
 CACHE_MB, BLOCK = 64, 512
 PREVIEW_SIDE, LEGEND_WIDTH, LEGEND_LINE = 1000, 240, 24
 REST_COLOUR, NODATA_COLOUR = (232, 226, 212), (70, 70, 70)

@@ -11,6 +11,7 @@ from mlflow.protos.databricks_pb2 import BAD_REQUEST
 
 from timl_dist.data import cells, frames
 from timl_dist.data.arrays import Arrays
+from timl_dist.data.schema import fold
 from timl_dist.data.spelling import Spelling
 from timl_dist.errors import InputError, discreetly, require
 from timl_dist.inference.loading import open_model
@@ -77,7 +78,7 @@ class Served:
 
     def _labelled(self, data: pd.DataFrame, positive: str) -> np.ndarray:
         """Marks the rows of the samples that have an answer. In a long table, one of a sample's rows is enough."""
-        if not any(header in data for header in (self.answer, self.schema.headers.get(self.answer))):
+        if self.answer not in map(fold, data.columns.tolist()):
             return np.zeros(len(data), bool)
         known = frames.select(data, [self.answer, *filter(None, [self.schema.time and self.schema.id])])
         if self.schema.target:

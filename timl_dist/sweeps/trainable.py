@@ -1,6 +1,5 @@
 """A trial's process. It goes on to further trials with its imports, its compiled code and its workers."""
 
-import os
 import time
 from collections.abc import Generator
 from contextlib import ExitStack, closing
@@ -21,12 +20,10 @@ MAX_NOTE_CHARACTERS = 500
 class TrialProcess(tune.Trainable):
     """Each of Tune's steps trains up to the next validation and its checkpoint.
 
-    The config holds the trial's `number`, and under `job` its store, folder, settings, workers, sign and home.
+    The config holds the trial's `number`, and under `job` its store, folder, settings, workers and sign.
     """
 
     def setup(self, config: dict[str, Any]) -> None:
-        if home := config["job"]["home"]:  # a private Ray starts in an empty one
-            os.environ["HOME"] = home
         self._exits, self._reports = ExitStack(), self._train(config["job"])
         self._pool: Pool | None = None
 
@@ -55,7 +52,7 @@ class TrialProcess(tune.Trainable):
             if run.state.progress.is_over:
                 yield _report(run, job["sign"], 0)
             if self._pool is None:
-                on_ray = ray_pool(job["workers"], run.config, None, lambda _: None, job["home"])
+                on_ray = ray_pool(job["workers"], run.config, None, lambda _: None)
                 self._pool = self._exits.enter_context(on_ray) if job["workers"] else LocalPool()
             since_s = None
             with closing(run.fit(self._pool)) as events:

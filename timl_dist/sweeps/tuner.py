@@ -6,7 +6,6 @@ import tempfile
 import warnings
 from collections import deque
 from collections.abc import Callable
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -122,10 +121,10 @@ def run_trials(
     if not left:
         return on_start(0)
     each, per_trial = space.base.per_worker, max(1, workers)
-    with ray_cluster(address, len(os.sched_getaffinity(0))) as is_private, exit_on_sigterm():
+    with ray_cluster(address, len(os.sched_getaffinity(0))), exit_on_sigterm():
         room = require_room((at_once or 1) * per_trial, each, "workers" if workers else "trials")
         on_start(at_once := min(left, at_once or room // per_trial))
-        job = {"store": store, "workers": workers, "sign": space.sign, "home": is_private and str(Path.home())}
+        job = {"store": store, "workers": workers, "sign": space.sign}
         stops_early = space.design.scheduler == "asha" and space.first_rung < space.most_steps
         config = tune.TuneConfig(
             search_alg=BookSearcher(book, job, on_trial),

@@ -18,10 +18,12 @@ setup: .venv/installed
 demo: setup
 	$(BIN)/timl demo
 
+# The longest tests mostly wait for processes, so three at once keep two cores busy.
 test: setup
 	infra/install-learn2learn.sh $(BIN)/python
 	-infra/install-services.sh .venv/services
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/python -m compileall -q timl_dist
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 lint: setup
 	$(BIN)/ruff check .

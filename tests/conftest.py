@@ -16,6 +16,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 torch.set_num_threads(1)
 gc.set_threshold(100_000)
+os.environ["OMP_NUM_THREADS"] = "1"  # or the commands that tests run would spin for each other's cores
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  Beside other tests, Ray's workers would starve.
 
 DATA = Path(os.environ.get("TIML_DATA", Path(__file__).parents[2] / "shared/data")).resolve()

@@ -1,5 +1,7 @@
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -18,6 +20,11 @@ def heavy_modules_after(script):
 
 def test_help_loads_nothing_heavy():
     assert heavy_modules_after("from timl_dist.cli.main import app; app(['--help'], standalone_mode=False)") == []
+
+
+def test_the_version_is_the_packages():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert command("--version").stdout.strip() == project["version"]
 
 
 def test_a_model_needs_only_torch(crop_run):

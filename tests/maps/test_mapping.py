@@ -54,6 +54,7 @@ def test_the_file_is_cloud_optimised_on_the_same_grid_with_a_style_and_a_preview
         assert (file.tags(ns="IMAGE_STRUCTURE")["LAYOUT"], file.crs, file.transform) == ("COG", UTM, CORNER)
     entries = ElementTree.parse(result.style).findall(".//paletteEntry")
     assert [entry.get("label") for entry in entries] == [name, f"not {name}"]
+    assert result_of("inspect", "map.tif")["classes"] == result.classes
     with Image.open(result.preview) as image:
         assert {entry.get("color") for entry in entries} < {f"#{bytes(c).hex()}" for _, c in image.getcolors(2**20)}
     assert sorted(path.name for path in Path().iterdir()) == ["map.png", "map.qml", "map.tif", "stack"]

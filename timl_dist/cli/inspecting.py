@@ -21,14 +21,14 @@ A_LINE_EACH = ("left_out", "first_left_out", "samples_that")
 
 
 def inspect(
-    path: Annotated[str, Argument(metavar="STORE|RUN|MODEL", help="What to describe.")],
+    path: Annotated[str, Argument(metavar="STORE|RUN|MODEL|MAP", help="What to describe.")],
     picture: Annotated[
         str | None, Argument(metavar="[FILE]", help="With --plot, the PNG file. By default STORE.png.")
     ] = None,
     plot: Annotated[bool, Option("--plot", help="Draw a store's samples on a map, and its seasonal curves.")] = False,
     json: Json = False,
 ) -> None:
-    """Describe a store, a run or a model."""
+    """Describe a store, a run, a model or a map."""
     from timl_dist.data.files import as_path, holds, is_mlflow_uri
     from timl_dist.data.store import ROOT_FILE, Store
 
@@ -41,6 +41,8 @@ def inspect(
         show(describe_store(store) | {"plot": picture}, json)
     elif folder and holds(folder, ROOT_FILE):
         show(describe_store(Store(path)), json)
+    elif folder and folder.suffix.lower() in (".tif", ".tiff"):
+        show(_describe_map(path), json)
     else:
         show((folder and _describe_run(folder)) or _describe_saved(path), json)
 
@@ -83,6 +85,13 @@ def _describe_run(folder: "UPath") -> dict[str, Any]:
     progress = read_checkpoint(folder / CHECKPOINT).progress
     step, steps = (progress.earlier_steps + n for n in (progress.step, progress.steps))
     return {"finished": False, "step": step, "steps": steps, "validation_score": progress.best_score}
+
+
+def _describe_map(path: str) -> dict[str, Any]:
+    from timl_dist.maps.map_file import MapFile
+
+    file = MapFile.open(path)
+    return {"map": path, "classes": file.classes, "height": file.grid.height, "width": file.grid.width}
 
 
 def _describe_saved(model: str) -> dict[str, Any]:

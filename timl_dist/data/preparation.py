@@ -133,8 +133,8 @@ class Preparation(Record):
         least, most = (limit[channel].astype(np.float32) for limit in (low - margin, high + margin))
         return (values < least) | (values > most)
 
-    def check(self, samples: Samples, schema: Schema) -> None:
-        """Refuses values on another scale than the training data's."""
+    def check(self, samples: Samples, schema: Schema, unit: str = "row {}") -> None:
+        """Refuses values on another scale than the training data's. `unit` names a sample, given its row."""
         channel, names = _channel_of_value(self.inputs), schema.channels
         low, high = np.array(self.low), np.array(self.high)
         outside = self.out_of_range(samples.values)
@@ -142,8 +142,8 @@ class Preparation(Record):
             row, column = np.unravel_index(outside.argmax(), outside.shape)
             n = channel[column]
             raise InputError(
-                f"row {samples.index.index[row]}: {names[n]!r} is {cell(samples.values[row, column], 'far out')}, "
-                "but ran from "
+                f"{unit.format(samples.index.index[row])}: {names[n]!r} is "
+                f"{cell(samples.values[row, column], 'far out')}, but ran from "
                 f"{low[n]:g} to {high[n]:g} in training. If the series are on another scale, pass --scale."
             )
         width, bands = self.inputs.grid_width, len(schema.bands)

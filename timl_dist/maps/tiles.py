@@ -52,7 +52,9 @@ class Scorer:
             is_wild = model.spec.preparation.out_of_range(values).any(1)
             if is_wild.sum() <= MAX_SHARE_OUT_OF_RANGE * len(values):
                 values = values[~is_wild]
-            model.spec.preparation.check(Samples(pd.DataFrame(index=["of pixels"] * len(values)), values), schema)
+            model.spec.preparation.check(
+                Samples(pd.DataFrame(index=range(len(values))), values), schema, "in one pixel"
+            )
         return scorer
 
     def tiles(self, side: int | None) -> list[Window]:

@@ -11,4 +11,4 @@ variants:
       {shift: 0, warp: 0, gain: 0, offset: 0, date_offset: 0, row_shift: 0, row_gain: 0, noise: 0, borrowed_gaps: 0}
 shots: [1, 10]
 draws: 5
-settings: {train.steps: 1000}
+settings: {train.steps: 1000, train.compile: true}

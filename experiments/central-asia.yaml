@@ -7,4 +7,4 @@ methods:
 seeds: [0, 1, 2]
 shots: [1, 5, 10]
 draws: 3
-settings: {train.steps: 500, forget.threshold: 0.95}
+settings: {train.steps: 500, train.compile: true, forget.threshold: 0.95}

@@ -21,7 +21,7 @@ from timl_dist.learners.objectives import batch_loss
 EMBEDDING_WIDTH = {"binary": 32, "multiclass": 64, "regression": 8}
 ROUNDING = 0.02
 """Added to squared distances. It rounds off the kernel's tip, where float32 could not tell small distances apart."""
-MAX_PAIRS_AT_ONCE = 2**17
+MAX_PAIRS_AT_ONCE = 2**19
 UNADAPTED_SHARE = 0.1
 MIN_ROWS_AN_EPISODE = 8
 """One with fewer weighs less, or the large errors of those with no support would drown the rest."""

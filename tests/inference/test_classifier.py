@@ -222,3 +222,9 @@ def test_unbalanced_labels_work(classifier):
     labels = labels.drop(labels.index[labels["crop"] == "rice"][3:]).replace("rice", "new")
     predicted = classifier.adapt(labels, positive="new").predict(fields)["prediction"]
     assert np.mean((predicted == "new") == (fields["crop"] == "rice")) > 0.9
+
+
+def test_a_kernel_with_no_class_head_has_no_zero_shot(crop_store):
+    model = timl.load(trained(crop_store, "run", {"learner.class_loss": 0})[0].out)
+    with pytest.raises(timl.InputError, match="no zero-shot"):
+        model.predict(tables.crops(5), positive="rice")

@@ -121,6 +121,7 @@ class Model(ABC):
         learner, spec = self._learner, self.spec
         needs_support = learner.config.kind == "prototype" or learner.config.film == "support"
         knows_class = spec.tasks.way is None and "label" in spec.metadata.roles and learner.reads_metadata
+        knows_class &= learner.has_prior or learner.config.kind != "kernel"  # which has no other use for its name
         return not (needs_support or learner.backbone.uses_support_statistics) and (
             bool(spec.table.target) or knows_class
         )

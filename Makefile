@@ -22,7 +22,6 @@ demo: setup
 test: setup
 	infra/install-learn2learn.sh $(BIN)/python
 	-infra/install-services.sh .venv/services
-	$(BIN)/python -m compileall -q timl_dist
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 lint: setup

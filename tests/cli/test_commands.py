@@ -1,3 +1,4 @@
+import gc
 import subprocess
 import sys
 import tomllib
@@ -9,6 +10,7 @@ import pytest
 from tests import tables
 from tests.running import command, flags, result_of
 from tests.tables import SMALL
+from timl_dist.cli.main import main
 
 HEAVY = ("torch", "ray", "mlflow", "dask")
 
@@ -42,6 +44,8 @@ def test_from_a_yield_table_to_a_forecast():
     assert all(word in done.stderr for word in ("step 6/6", "steps/s", "left", "validation RMSE", "0 forgotten"))
     run = result_of("inspect", "run")
     assert (run["episodes"], run["store_fingerprint"]) == (8 * run["steps"], store["fingerprint"])
+    refused = command("adapt", "run", "present.csv", "--out", "adapted")
+    assert (refused.returncode, refused.stdout, len(refused.stderr.splitlines())) == (2, "", 1)
     assert result_of("adapt", "run", "past.csv", "--out", "adapted")["adapted_on_samples"] == 520
     assert result_of("predict", "adapted", "present.csv", "--out", "forecast.csv")["samples"] == 40
     assert pd.read_csv("forecast.csv")["prediction"].between(20, 90).all()
@@ -64,10 +68,16 @@ def test_from_a_yield_table_to_a_forecast():
         ("inspect .", "holds no model"),
     ],
 )
-def test_a_mistake_gets_one_message_and_leaves_nothing(words, message, crop_store, crop_run, tmp_path):
+def test_a_mistake_gets_one_message_and_leaves_nothing(
+    words, message, crop_store, crop_run, tmp_path, capfd, monkeypatch
+):
     (tmp_path / "empty.csv").touch()
     tables.crops(5).filter(regex="^(?!evi)").to_csv("fields.csv", index=False)
-    done = command(*words.format(store=crop_store.location, run=crop_run).split())
-    assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1)
-    assert message in done.stderr
+    monkeypatch.setattr(sys, "argv", ["timl", *words.format(store=crop_store.location, run=crop_run).split()])
+    with pytest.raises(SystemExit) as ending:
+        main()
+    gc.unfreeze()
+    output, errors = capfd.readouterr()
+    assert (ending.value.code, output, len(errors.splitlines())) == (2, "", 1)
+    assert message in errors
     assert sorted(path.name for path in tmp_path.iterdir()) == ["empty.csv", "fields.csv"]

@@ -22,7 +22,7 @@ from timl_dist.evaluation.design import THIS_FOLD, Design, Fold
 from timl_dist.evaluation.draws import Draw, make_draws
 from timl_dist.evaluation.predictors import Baselines, Predictor, from_model
 from timl_dist.evaluation.probes import measure
-from timl_dist.inference.classifier import Classifier
+from timl_dist.inference.loading import unchecked_model
 from timl_dist.inference.model import Model
 from timl_dist.inference.regressor import Regressor
 from timl_dist.inference.saved import Saved
@@ -93,7 +93,7 @@ class Job:
         return Run(self.design.store, self.folder / RUN, {})
 
     def model(self) -> Model:
-        return _unchecked(Saved.read(self.folder / RUN))
+        return unchecked_model(Saved.read(self.folder / RUN))
 
     def table(self, pattern: str) -> pd.DataFrame:
         """The rows of the job's files that match."""
@@ -119,15 +119,10 @@ class Job:
     def _score_so_far(self, store: Store, draws: list[Draw], step: int) -> None:
         """The latest checkpoint's weights, with the most labels."""
         run, most = self.opened_run(), max(self.design.shots)
-        predict, metric = from_model(_unchecked(run.saved(run.state.params)), store), METRIC[run.state.objective]
+        predict, metric = from_model(unchecked_model(run.saved(run.state.params)), store), METRIC[run.state.objective]
         rows = (row for draw in draws if draw.shots == most and not draw.hard for row in _scored(store, draw, predict))
         score = np.mean([row["value"] for row in rows if row["metric"] == metric])
         self._write(LEARNING.replace("*", f"{step:09}"), [{"step": step, metric: float(score)}])
-
-
-def _unchecked(saved: Saved) -> Model:
-    """Without the checks of `load`: the job has run its code already, and may have batch statistics."""
-    return (Regressor if saved.spec.table.target else Classifier)(saved)
 
 
 def _scored(store: Store, draw: Draw, predict: Predictor) -> Iterator[dict[str, Any]]:

@@ -10,6 +10,7 @@ from timl_dist.inference.model import Model
 from timl_dist.tasks.config import SamplerKind
 from timl_dist.tasks.sampler import Sampler
 from timl_dist.tasks.task_set import TaskSet, clusters_of
+from timl_dist.training.config import Config
 from timl_dist.training.run import Run
 from timl_dist.training.worker import Worker
 
@@ -21,11 +22,15 @@ def measure(run: Run, model: Model, noise_batches: int) -> dict[str, float]:
     found: dict[str, float] = {"tasks": len(tasks.names)}
     if config.forget.enabled:
         found["forgotten"] = run.state.ledger.forgotten
-    if config.learner.film == "metadata" and config.metadata.fields:
+    if has_film_of_tasks(config):
         found["silhouette"] = silhouette(*film_by_cluster(model, tasks))
     if noise_batches:
         found |= {f"variance_{kind}": gradient_variance(run, kind, noise_batches) for kind in get_args(SamplerKind)}
     return found
+
+
+def has_film_of_tasks(config: Config) -> bool:
+    return config.learner.film == "metadata" and bool(config.metadata.fields)
 
 
 def film_by_cluster(model: Model, tasks: TaskSet) -> tuple[Values, Rows]:

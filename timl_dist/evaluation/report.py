@@ -10,7 +10,7 @@ from timl_dist.evaluation import figures
 from timl_dist.evaluation.comparison import Comparison
 from timl_dist.evaluation.design import Folds
 from timl_dist.evaluation.jobs import RUN, Job
-from timl_dist.evaluation.probes import film_by_cluster
+from timl_dist.evaluation.probes import film_by_cluster, has_film_of_tasks
 from timl_dist.learners.objectives import METRIC_NAMES
 from timl_dist.tasks.task_set import clusters_of
 from timl_dist.training.run import LEDGER
@@ -29,7 +29,7 @@ def render(
     figures.against_labels(plots, comparison)
     figures.against_difficulty(plots, comparison)
     figures.against_steps(plots, comparison, learning)
-    for job in [job for job, config in trained if config.learner.film == "metadata" and config.metadata.fields][:1]:
+    for job in [job for job, config in trained if has_film_of_tasks(config)][:1]:
         tasks = job.opened_run().plan.tasks
         figures.film_map(plots, str(job), *film_by_cluster(job.model(), tasks), clusters_of(tasks)[1])
     ledgers: dict[str, list[pd.DataFrame]] = {}

@@ -15,4 +15,9 @@ def open_model(saved: Saved, trust_code: bool = False, device: str = "cpu") -> M
         trust_code or not saved.spec.blueprint.source,
         f"Loading this model runs the code in its {FACTORY_FILE}. To allow it, pass --trust-code or trust_code=True.",
     )
+    return unchecked_model(saved, device)
+
+
+def unchecked_model(saved: Saved, device: str = "cpu") -> Model:
+    """For an experiment, which has run the model's code already, and may use batch statistics."""
     return (Regressor if saved.spec.table.target else Classifier)(saved, device=device)

@@ -162,6 +162,10 @@ def _in_parts(x: Tensor, parts: int) -> Tensor:
     return padded.unflatten(-1, (parts, -1)).transpose(0, 1) * (parts * x.shape[-1]) ** -0.5
 
 
+def _root_of_product(left: Tensor, right: Tensor, rounding: float) -> Tensor:
+    return (left @ right.mT).clamp(min=rounding / 2).sqrt()
+
+
 def _covariance(scales: Scales, these: list[Tensor], those: list[Tensor]) -> Tensor:
     total = scales.constant
     for variance, a, b in zip((scales.first, scales.second), these, those, strict=False):
@@ -170,9 +174,9 @@ def _covariance(scales: Scales, these: list[Tensor], those: list[Tensor]) -> Ten
         left = torch.cat([a, torch.ones_like(a[..., :1]), (a * a).sum(-1, True)], -1)
         right = torch.cat([-2 * b, (b * b).sum(-1, True) + rounding, torch.ones_like(b[..., :1])], -1)
         if a.shape[1] * b.shape[1] < MAX_PAIRS_AT_ONCE:
-            distance = (left @ right.mT).clamp(min=rounding / 2).sqrt().sum(0)
+            distance = _root_of_product(left, right, rounding).sum(0)
         else:
             pairs = zip(left, right, strict=True)
-            distance = reduce(torch.add, ((p @ q.T).clamp(min=rounding / 2).sqrt() for p, q in pairs))
+            distance = reduce(torch.add, (_root_of_product(p, q, rounding) for p, q in pairs))
         total = total + variance * (-distance).exp()
     return total

@@ -1,5 +1,6 @@
 """Keeps a test set out of a run altogether: out of its tasks, its validation and its statistics."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -53,6 +54,12 @@ def group_role(store: Store, column: str) -> str:
     return roles[fold(column)]
 
 
+def _position(value: str, among: Collection[str], what: str) -> int:
+    (position,) = cells.positions([value], among)
+    require(position >= 0, f"No {what} is {value!r}. {suggestion(value, among)}")
+    return int(position)
+
+
 def _marked(store: Store, config: HoldoutConfig, groups: ClassGroups, rng: np.random.Generator) -> Marks:
     index = store.index
     match config.by:
@@ -60,9 +67,7 @@ def _marked(store: Store, config: HoldoutConfig, groups: ClassGroups, rng: np.ra
             return np.zeros(len(index), bool)
         case "group":
             column = index[group_role(store, config.column)].cat
-            (code,) = cells.positions([config.value], column.categories)
-            require(code >= 0, f"No {config.column} is {config.value!r}. {suggestion(config.value, column.categories)}")
-            return np.asarray(column.codes == code)
+            return np.asarray(column.codes == _position(config.value, column.categories, config.column))
         case "test_sets":
             require(store.manifest.test_sets, "The store has no test sets. `timl import cropharvest` makes them.")
             return np.asarray(index["group_0"].isin(store.manifest.test_sets))
@@ -78,9 +83,7 @@ def _marked(store: Store, config: HoldoutConfig, groups: ClassGroups, rng: np.ra
     require("label" in index, f"Holding out {config.by} needs a store of classes.")
     label = index["label"].cat.codes.to_numpy()
     if config.by == "clusters" and config.value:
-        (code,) = cells.positions([config.value], groups.names)
-        require(code >= 0, f"No cluster is {config.value!r}. {suggestion(config.value, groups.names)}")
-        return np.asarray(groups.cluster[label] == code)
+        return np.asarray(groups.cluster[label] == _position(config.value, groups.names, "cluster"))
     if config.by == "clusters":
         count = len(groups.names)
         require(config.count < count, f"{config.count} clusters cannot be held out, since there are only {count}.")

@@ -232,3 +232,9 @@ def test_the_recipes_without_their_data_run_for_two_steps(tmp_path, name, make_s
     if name == "omniglot-paper":
         with pytest.raises(timl.InputError, match="for experiments only"):
             timl.load(next(Path("out/jobs").glob("*/run")))
+
+
+def test_a_forest_tuned_on_very_few_labels_still_tells_classes_apart(tmp_path):
+    store = tables.imported(tables.crops(120, regions=("a", "b")), tmp_path).location
+    findings = timl.experiment({"store": store, "methods": ["tuned-forest"], "shots": [2], "draws": 1}, "out")
+    assert findings.scores.query("shots == 2 and metric == 'auc'")["value"].min() > 0.9

@@ -27,7 +27,8 @@ from timl_dist.inference.regressor import Regressor
 Answers = NDArray[Any] | None
 Predictor = Callable[[Draw], Answers]
 
-FOREST_GRID = {"max_features": ["sqrt", 0.5], "min_samples_leaf": [1, 3]}
+LEAF_SIZES = [1, 3]
+FOREST_GRID = {"max_features": ["sqrt", 0.5], "min_samples_leaf": LEAF_SIZES}
 MAX_POOLED_ROWS = 50_000
 MAX_GP_ROWS = 5000
 
@@ -97,7 +98,10 @@ class Baselines:
             return self._pooled_forest.predict_proba(x)[:, known.argmax()] if known.any() else None
         forest, y = RandomForestClassifier(random_state=self.seed), self._labels(draw.support)
         if tuned and draw.shots > 1:
-            forest = GridSearchCV(forest, FOREST_GRID, cv=StratifiedKFold(min(3, draw.shots)), scoring="neg_log_loss")
+            # Trees of a few rows cannot split into large leaves. A tie goes to the first setting, which is the default.
+            grid = FOREST_GRID | {"min_samples_leaf": [size for size in LEAF_SIZES if 2 * size <= draw.shots]}
+            scoring = "accuracy" if draw.positive is None else "roc_auc"
+            forest = GridSearchCV(forest, grid, cv=StratifiedKFold(min(3, draw.shots)), scoring=scoring)
         if draw.positive is None:
             return np.asarray(forest.fit(self._x(draw.support), y).predict(x))
         return np.asarray(forest.fit(self._x(draw.support), y == draw.positive).predict_proba(x)[:, 1])

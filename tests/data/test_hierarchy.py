@@ -47,3 +47,10 @@ def test_the_fao_groups_ship_and_fit_labels_in_any_case(tmp_path):
     groups = Hierarchy(store.manifest.hierarchy).groups([], None)
     assert (groups["Rice"], groups["barley"], len(set(groups.values()))) == (("cereals",), ("cereals",), 10)
     assert store.manifest.report.notes == {"have a class that the hierarchy lacks": (table["crop"] == "kenaf").sum()}
+
+
+def test_letter_case_never_splits_a_group_or_breaks_a_chain():
+    for lines in ("cereal,wheat\nCereal,rice", "plant,Cereal\ncereal,rice"):
+        with pytest.raises(timl.InputError, match="Spell them alike"):
+            edges(f"parent,child\n{lines}\n")
+    assert edges("parent,child\nCereal,Maize\nMaize,maize\n") == [("Cereal", "Maize"), ("Maize", "maize")]

@@ -2,6 +2,7 @@
 
 from importlib.resources import files
 
+import numpy as np
 import pandas as pd
 
 from timl_dist.data import cells, frames
@@ -29,6 +30,9 @@ def read_hierarchy(source: Location, spelling: Spelling) -> Hierarchy:
         else:
             table = _wordnet_edges(file, spelling)
         require(len(table) <= MAX_EDGES, f"it has over {MAX_EDGES:,} edges.")
+        parent, child = table.to_numpy().T
+        is_own_group = [a.casefold() == b.casefold() for a, b in zip(parent, child, strict=True)]  # as in Maize,maize
+        cells.check_case([*parent, *child[np.logical_not(is_own_group)]], "parent")
         return Hierarchy(table.itertuples(index=False, name=None))
 
 

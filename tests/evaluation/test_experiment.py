@@ -11,10 +11,11 @@ import timl_dist as timl
 from tests import public, tables
 from tests.running import flags, result_of, trained
 from tests.tables import SMALL
+from timl_dist.data.yaml_file import read_yaml
 from timl_dist.evaluation.design import Design
 from timl_dist.tracking.client import connect
 from timl_dist.training.checkpoint import read_checkpoint
-from timl_dist.training.config import Config, read_yaml
+from timl_dist.training.config import Config
 from timl_dist.training.defaults import resolve
 
 NO_TRAINING = {"methods": ["forest"], "shots": [10], "draws": 3}

@@ -61,3 +61,11 @@ def test_only_a_long_run_with_a_compiler_compiles(crop_store, monkeypatch):
     assert [resolve(crop_store, {"train.steps": steps}).train.compile for steps in (50, 50_000)] == [False, True]
     monkeypatch.setenv("CXX", "no-such-compiler")
     assert resolve(crop_store, {"train.steps": 50_000}).train.compile is False
+
+
+def test_a_section_that_comes_twice_is_refused_but_a_merge_key_may_be_overridden():
+    Path("config.yaml").write_text("train: {steps: 5}\nmethod: maml\ntrain: {lr: 0.1}\n")
+    with pytest.raises(InputError, match="line 3 has 'train' again"):
+        read_settings("config.yaml")
+    Path("config.yaml").write_text("train: {<<: {steps: 5, lr: 0.1}, steps: 7}\n")
+    assert read_settings("config.yaml") == {"train.steps": 7, "train.lr": 0.1}

@@ -13,9 +13,10 @@ import yaml
 from pydantic import ConfigDict, Field
 
 from timl_dist.data.schema import Record
+from timl_dist.data.yaml_file import read_yaml
 from timl_dist.errors import require
 from timl_dist.models.factory import PACKAGE, own_code
-from timl_dist.training.config import Config, flatten, read_yaml
+from timl_dist.training.config import Config, flatten
 
 MAX_SHIPPED_BYTES = 100 * 2**20
 SHIPPED_CONFIG = "timl-job.yaml"

@@ -110,8 +110,9 @@ def submit(spec: str | Path | Mapping[str, Any], address: str, settings: Mapping
 
     `settings` override the job's own. It returns at once, and `follow` waits for the end.
     """
+    from timl_dist.data.yaml_file import read_yaml
     from timl_dist.distributed.job_spec import JobSpec, pack  # it loads torch, which following a job does not need
-    from timl_dist.training.config import checked, flatten, read_yaml
+    from timl_dist.training.config import checked, flatten
 
     content, folder = (spec, Path()) if isinstance(spec, Mapping) else (read_yaml(spec), Path(spec).parent)
     given = checked(JobSpec, content, "A job")

@@ -12,6 +12,7 @@ from upath import UPath
 from timl_dist.data.claims import claimed
 from timl_dist.data.files import Location, absolute, as_path, is_vacant, write_bytes, write_csv
 from timl_dist.data.store import Store
+from timl_dist.data.yaml_file import read_yaml
 from timl_dist.errors import require
 from timl_dist.evaluation.comparison import Comparison
 from timl_dist.evaluation.design import Design, completed, make_folds
@@ -19,7 +20,7 @@ from timl_dist.evaluation.draws import MIN_QUERY_A_SIDE, make_draws
 from timl_dist.evaluation.jobs import ABOUT_RUN, LEARNING, SCORES, Job
 from timl_dist.evaluation.report import REPORT, render
 from timl_dist.tracking.parent import Parent, parent_run
-from timl_dist.training.config import flatten, read_yaml
+from timl_dist.training.config import flatten
 from timl_dist.training.defaults import resolve
 from timl_dist.training.events import OnEvent
 

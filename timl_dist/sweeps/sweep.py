@@ -10,6 +10,7 @@ from timl_dist import api
 from timl_dist.data.claims import claimed
 from timl_dist.data.files import Location, absolute, as_path, read_bytes, write_bytes, write_csv
 from timl_dist.data.store import Store
+from timl_dist.data.yaml_file import read_yaml
 from timl_dist.errors import RunError, require
 from timl_dist.inference.saved import RUN_MODEL, Saved
 from timl_dist.learners.objectives import METRIC_NAMES
@@ -18,7 +19,7 @@ from timl_dist.sweeps.recording import SweepRecorder
 from timl_dist.sweeps.space import Design, Space
 from timl_dist.sweeps.tuner import run_trials
 from timl_dist.tracking.courier import Courier
-from timl_dist.training.config import checked, flatten, read_yaml
+from timl_dist.training.config import checked, flatten
 from timl_dist.training.events import Notice, OnEvent
 from timl_dist.training.run import CONFIG
 

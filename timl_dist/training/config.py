@@ -7,8 +7,9 @@ from typing import Any, Literal, Self, TypeVar
 import yaml
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
-from timl_dist.data.files import Location, as_path
+from timl_dist.data.files import Location
 from timl_dist.data.schema import Record
+from timl_dist.data.yaml_file import parse_yaml, read_yaml
 from timl_dist.engines.engine import EngineName
 from timl_dist.errors import InputError, require, suggestion
 from timl_dist.learners.config import LearnerConfig
@@ -29,7 +30,6 @@ Settings = dict[str, Any]
 
 Checked = TypeVar("Checked", bound=BaseModel)
 
-MAX_CONFIG_BYTES = 2**20
 OPERATIONAL = ("workers.", "train.cache_mb", "train.checkpoint_every")
 """The starts of the keys that cannot change a result."""
 
@@ -181,28 +181,11 @@ def read_settings(path: Location) -> Settings:
     return flatten(read_yaml(path))
 
 
-def read_yaml(path: Location) -> Mapping[str, Any]:
-    file = as_path(path)
-    require(file.is_file(), f"The config file {path} does not exist.")
-    require(file.stat().st_size <= MAX_CONFIG_BYTES, f"{path} is over 1 MB, which is too large for a config.")
-    content = _parse_yaml(file.read_bytes(), path)
-    require(content is not None, f"{path} is empty.")
-    require(isinstance(content, Mapping), f"{path} must hold settings, such as `train: {{steps: 500}}`.")
-    return content
-
-
 def parse_assignments(assignments: Sequence[str]) -> Settings:
     """From texts such as "train.steps=500". A value is YAML."""
     settings = {}
     for assignment in assignments:
         key, equals, value = assignment.partition("=")
         require(equals, f"--set takes KEY=VALUE, such as train.steps=500, but got {assignment!r}.")
-        settings[key.strip()] = _parse_yaml(value, f"--set {assignment}")
+        settings[key.strip()] = parse_yaml(value, f"--set {assignment}")
     return settings
-
-
-def _parse_yaml(content: str | bytes, source: object) -> Any:
-    try:
-        return yaml.safe_load(content)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{source} is not valid YAML: {' '.join(str(error).split())}") from None

@@ -1,0 +1,63 @@
+"""What each release stored still opens, and gives the answers that it gave then."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import timl_dist as timl
+from tests import tables
+from tests.released.keep import NO_ENCODER, OWN_CODE, RUNS, STOPPED_AT, SWEEP, TINY, some
+from tests.running import trained
+from timl_dist.data.store import Store
+
+
+@pytest.fixture(autouse=True, params=sorted(Path(__file__).parent.glob("*.zip")), ids=lambda archive: archive.stem)
+def release(request, tmp_path):
+    shutil.unpack_archive(request.param, tmp_path)
+
+
+def test_a_store_has_the_values_that_were_imported():
+    store, table = Store("stores/crops"), tables.crops(regions=("north", "south")).set_index("field")
+    table = table.loc[store.ids]
+    assert len(table) == 480 and store.index["label"].tolist() == table["crop"].tolist()
+    np.testing.assert_allclose(tables.all_values(store)[:, ::2], table.filter(like=store.schema.bands[0]), atol=1e-6)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_model_predicts_and_its_run_adapts_as_they_did(name):
+    store, then = Store(f"stores/{RUNS[name][0]}"), pd.read_csv(f"models/{name}.csv")
+    saved = timl.load(f"models/{name}", trust_code=True)
+    positive = "rice" if RUNS[name][0] == "crops" else None
+    again = timl.load(f"runs/{name}", trust_code=True).adapt(store.samples(some(store)), positive=positive)
+    numbers = then.select_dtypes(float).columns
+    assert len(numbers)
+    for model in (saved, again):  # another processor rounds differently
+        np.testing.assert_allclose(model.predict(store)[numbers], then[numbers], rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_finished_checkpoint_gives_its_model_again(name):
+    Path("released_code.py").write_text(OWN_CODE)
+    then = timl.load(f"runs/{name}", trust_code=True).saved.weights_sha256
+    shutil.rmtree(f"runs/{name}/model")
+    assert trained(Store(f"stores/{RUNS[name][0]}"), f"runs/{name}", TINY | RUNS[name][1])[0].weights_sha256 == then
+
+
+def test_a_stopped_run_resumes():
+    result, events = trained(Store("stores/crops"), "stopped", TINY | NO_ENCODER)
+    assert (events[0].step, result.steps) == (STOPPED_AT, TINY["train.steps"])
+
+
+def test_a_sweep_keeps_its_trials():
+    then = json.loads(Path("sweep/sweep.json").read_text())["trials"]
+    found = timl.sweep(SWEEP, "sweep", store="stores/crops")
+    assert (len(found.trials), found.best_score) == (2, max(trial["scores"][-1][1] for trial in then))
+
+
+def test_a_map_gives_the_points_that_it_gave():
+    place = ["lat", "lon"]
+    np.testing.assert_allclose(timl.draw_points("map.tif", 12)[place], pd.read_csv("points.csv")[place], atol=1e-7)

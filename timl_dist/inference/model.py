@@ -27,8 +27,6 @@ from timl_dist.learners.kernel import COEFFICIENTS
 from timl_dist.learners.learner import Context, Learner, Weights
 from timl_dist.tasks.blocks import tensor
 
-VALUES_PER_PASS, FOR_THE_MLP = 2**18, 2**20
-"""The MLP holds little for each row, and in short passes its threads would mostly wait for Python's lock."""
 DIVERGED = "Adapting diverged. Check the labelled values, or train with a lower learner.inner_lr."
 
 _locks: "WeakKeyDictionary[Learner, threading.RLock]" = WeakKeyDictionary()
@@ -157,9 +155,8 @@ class Model(ABC):
     @computing
     def _outputs(self, weights: Weights, task: Context | Facts, samples: Samples) -> Values:
         """(rows, outputs), in passes of bounded size. `task` is a context, or facts that replace each sample's own."""
-        support, model = len(weights.get(COEFFICIENTS, ())), self.spec.blueprint.model
-        values = FOR_THE_MLP if model.backbone == "mlp" and not model.factory else VALUES_PER_PASS
-        size = max(16, values // max(samples.values.shape[1], *model.hidden, support))
+        widths = samples.values.shape[1], *self.spec.blueprint.model.hidden, len(weights.get(COEFFICIENTS, ()))
+        size = max(16, self._learner.backbone.values_per_pass // max(widths))
         outputs = []
         for start in range(0, len(samples), size):
             part, context = samples.take(slice(start, start + size)), task

@@ -15,6 +15,8 @@ class Backbone(nn.Module):
     head_name = "head"
     """The submodule that gives the outputs."""
     uses_support_statistics = False
+    values_per_pass = 2**18
+    """How many values of its widest layer a prediction works on at once."""
 
     def on_support(self) -> AbstractContextManager[dict[str, Tensor]]:
         """Marks passes over a support. Yields the buffers that the latest of them measured, by name."""

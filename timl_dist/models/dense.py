@@ -16,6 +16,9 @@ from timl_dist.models.recurrence import last_hidden
 class MLP(Backbone):
     """Blocks of Linear, LayerNorm, FiLM, GELU and dropout on the flattened sample."""
 
+    values_per_pass = 2**20
+    """It holds little for each row, and in short passes its threads would mostly wait for Python's lock."""
+
     def __init__(self, inputs: Inputs, outputs: int, config: ModelConfig) -> None:
         super().__init__()
         self.modulated = self.dropped = config.hidden

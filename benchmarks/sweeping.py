@@ -15,7 +15,7 @@ from timing import HERE, TIML, last_line
 import timl_dist as timl
 from timl_dist.data.store import Store
 from timl_dist.evaluation.design import Design, Fold
-from timl_dist.evaluation.jobs import Job
+from timl_dist.evaluation.jobs import SCORES, Job
 from timl_dist.tasks.config import HoldoutConfig, TaskConfig
 
 SEEDS = (0, 1, 2)
@@ -42,7 +42,7 @@ def score(store: Store, region: str, shared: dict[str, object], winner: dict[str
     design = Design(store=store.location, variants=variants, settings=shared | {"train.compile": True}, shots=(10,))
     fold = Fold(region, HoldoutConfig(by="group", column="region", value=region))
     for name in variants:
-        runs = [Job(design, TaskConfig(), "held-out", name, seed, fold).run({}).scores() for seed in SEEDS]
+        runs = [Job(design, TaskConfig(), "held-out", name, seed, fold).run({}).table(SCORES) for seed in SEEDS]
         means = [f"{run['value'][(run['metric'] == 'auc') & (run['shots'] == 10)].mean():.4f}" for run in runs]
         print(f"{name} on {region}, from 10 + 10 labels, for each seed: {', '.join(means)}", flush=True)
 

@@ -34,10 +34,12 @@ def needed(condition, lack):
 
 
 def wait_until(condition, timeout_s=240):
-    deadline = time.monotonic() + timeout_s
+    """A costly condition is asked less often, or it would take a core from what it waits for."""
+    deadline, cpu_s = time.monotonic() + timeout_s, time.thread_time()
     while not (found := condition()):
         assert time.monotonic() < deadline
-        time.sleep(0.02)
+        time.sleep(min(0.2, 0.02 + 10 * (time.thread_time() - cpu_s)))
+        cpu_s = time.thread_time()
     return found
 
 

@@ -27,8 +27,13 @@ def of_runs(folder: Path, method: str = "timl") -> pd.DataFrame:
     return pd.read_csv(folder / "runs.csv").query("method == @method")
 
 
-def forgotten(folder: Path) -> Finding:
-    return 5, "share of tasks forgotten", Interval.of(of_runs(folder).eval("forgotten / tasks"))
+def forgotten(folder: Path, scores: Comparison) -> Iterator[Finding]:
+    """The interval is over runs or, for a lone run, over its tasks."""
+    runs = of_runs(folder)
+    shares = runs.eval("forgotten / tasks")
+    if len(runs) == 1:
+        shares = pd.Series(np.arange(runs["tasks"].item()) < runs["forgotten"].item(), dtype=float)
+    yield 5, "share of tasks forgotten", Interval.of(shares)
 
 
 def crops(folder: Path, scores: Comparison) -> Iterator[Finding]:
@@ -37,7 +42,7 @@ def crops(folder: Path, scores: Comparison) -> Iterator[Finding]:
     for other in ("maml", "mmaml", "forest"):
         few, many = (scores.by_unit("timl", shots) - scores.by_unit(other, shots) for shots in (1, scores.shots))
         yield 3, f"lead over {other} with 1 label, minus that with {scores.shots}", Interval.of_table(few - many)
-    yield forgotten(folder)
+    yield from forgotten(folder, scores)
     for method in ("timl", "shuffled-metadata"):
         yield 6, f"silhouette by crop, {method}", Interval.of(of_runs(folder, method)["silhouette"])
 
@@ -46,13 +51,8 @@ def omniglot(folder: Path, scores: Comparison) -> Iterator[Finding]:
     yield from leads(1, scores, ["maml", "mmaml"])
 
 
-def long_omniglot(folder: Path, scores: Comparison) -> Iterator[Finding]:
-    yield forgotten(folder)
-
-
 def yields(folder: Path, scores: Comparison) -> Iterator[Finding]:
     yield from leads(4, scores, ["deep-gp"])
-    yield forgotten(folder)
 
 
 def regimes(folder: Path, scores: Comparison) -> Iterator[Finding]:
@@ -87,7 +87,9 @@ def nearness(folder: Path, scores: Comparison) -> Iterator[Finding]:
 MEASURES = {
     "central-asia": crops,
     "omniglot": omniglot,
-    "omniglot-paper": long_omniglot,
+    "omniglot-paper": forgotten,
+    "forgetting-crops": forgotten,
+    "forgetting-yield": forgotten,
     "us-soybean": yields,
     "spain-maize": yields,
     "cifar100": regimes,

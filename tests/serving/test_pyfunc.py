@@ -68,6 +68,16 @@ def test_a_request_sets_the_gradient_learners_steps(crop_store, tmp_path):
     assert not model.adapt(LABELLED, steps=9).predict(FIELDS).equals(model.adapt(LABELLED).predict(FIELDS))
 
 
+def test_a_position_in_another_letter_case_is_not_lost(crop_store, tmp_path):
+    model = timl.load(trained(crop_store, "run", {"train.lr": 0.01})[0].out)
+    placed, unplaced = (
+        model.predict(table, positive="rice") for table in (FIELDS, FIELDS.drop(columns=["lat", "lon"]))
+    )
+    assert (placed["probability"] - unplaced["probability"]).abs().max() > 0.001
+    request = FIELDS.rename(columns={"lat": "LAT", "lon": "Lon"})
+    assert_scores(post(packaged(model, tmp_path), request, positive="rice"), placed)
+
+
 def test_an_adapted_model_keeps_its_class(classifier, tmp_path):
     served = packaged(adapted := classifier.adapt(LABELLED[:25], positive="rice"), tmp_path)
     for params in ({}, {"positive": "rice"}):

@@ -73,8 +73,9 @@ def _signature(saved: Saved) -> ModelSignature:
     }
     names = [*table.columns, *[pyfunc.ARRAY_COLUMN] * bool(table.shape)]
     spellings = {header: name for name in names for header in (table.headers.get(name, name), name)}
-    answer = str(table.label or table.target)  # without it, a request would be answered as if it had no labels
-    spellings |= dict.fromkeys([answer.upper(), answer.title(), answer.capitalize()], answer)
+    # A request that loses a band is refused, but one that loses its labels or its position would be answered.
+    others = set(table.columns) - set(table.value_columns)
+    spellings |= {case(name): name for name in sorted(others) for case in (str.upper, str.title, str.capitalize)}
     columns: list[Any] = [
         ColSpec("double" if name in doubles else AnyType(), header, required=False)
         for header, name in spellings.items()

@@ -12,6 +12,8 @@ from tests import public, tables
 from tests.running import flags, result_of, trained
 from tests.tables import SMALL
 from timl_dist.data.yaml_file import read_yaml
+from timl_dist.evaluation import figures
+from timl_dist.evaluation.comparison import Comparison
 from timl_dist.evaluation.design import Design
 from timl_dist.tracking.client import connect
 from timl_dist.training.checkpoint import read_checkpoint
@@ -111,6 +113,16 @@ def test_an_experiment_is_the_same_on_ray_and_resumes_and_is_recorded(tmp_path):
     assert len(plots) == page.count("src=") == 3
     assert "&lt;script&gt;$x_$" in plots[1]
     assert not re.search("<script|<b>|href=", page)
+    assert set(pd.read_csv("local/plots/film.csv")["cluster"]) == {"wheat", "cotton", "<script>$x_$"}
+
+
+def test_the_ledgers_curve_counts_a_task_from_the_step_that_forgot_it():
+    ledgers = [
+        pd.DataFrame({"last_drawn_step": [2, 4], "forgotten_at_step": [2, np.nan]}),
+        pd.DataFrame({"last_drawn_step": [1, 4], "forgotten_at_step": [1, 4]}),
+    ]
+    figures.forgetting(plots := [], Comparison(pd.DataFrame(), {"timl": None}), {"timl": ledgers})
+    assert plots[0].points["percent"].tolist() == [0, 25, 50, 50, 75]
 
 
 def test_yield_baselines_by_year(yield_store):

@@ -17,6 +17,7 @@ from timl_dist.errors import require
 from timl_dist.evaluation.comparison import Comparison
 from timl_dist.evaluation.design import Design, completed, make_folds
 from timl_dist.evaluation.draws import MIN_QUERY_A_SIDE, make_draws
+from timl_dist.evaluation.figures import Plot
 from timl_dist.evaluation.jobs import ABOUT_RUN, LEARNING, SCORES, Job
 from timl_dist.evaluation.report import REPORT, render
 from timl_dist.tracking.parent import Parent, parent_run
@@ -107,10 +108,17 @@ def experiment(
         }
         for name, table in tables.items():
             write_csv(folder / name, table)
-        for name, file in render(comparison, runs, learning, jobs, design_text).items():
-            write_bytes(folder / name, file)
+        _write_report(folder, *render(comparison, runs, learning, jobs, design_text))
         parent.log(summary[["method", "shots", comparison.metric]], [DESIGN, *tables, REPORT])
     return Findings(comparison.scores, summary, comparison.verdicts(), str(folder / REPORT), parent.run_id)
+
+
+def _write_report(folder: UPath, page: bytes, plots: list[Plot]) -> None:
+    write_bytes(folder / REPORT, page)
+    for plot in plots:
+        write_bytes(folder / f"plots/{plot.name}.svg", plot.svg)
+        if plot.points is not None:
+            write_csv(folder / f"plots/{plot.name}.csv", plot.points)
 
 
 def _plan_jobs(given: Design, store: Store, out: str) -> list[Job]:

@@ -19,7 +19,7 @@ from timl_dist.evaluation.comparison import Comparison
 from timl_dist.evaluation.probes import silhouette
 from timl_dist.learners.objectives import METRIC_NAMES
 
-MAX_COLOURS = 20
+MAX_COLOURS, LEDGER_POINTS = 20, 51
 COLOURS = [matplotlib.colormaps["tab20"](n) for n in (*range(0, 20, 2), *range(1, 20, 2))]
 
 
@@ -28,6 +28,8 @@ class Plot(NamedTuple):
     title: str
     caption: str
     svg: bytes
+    points: pd.DataFrame | None
+    """What it shows, where no other table has that."""
 
     @property
     def uri(self) -> str:
@@ -35,7 +37,7 @@ class Plot(NamedTuple):
 
 
 @contextmanager
-def _plot(plots: list[Plot], name: str, title: str, caption: str) -> Iterator[Axes]:
+def _plot(plots: list[Plot], name: str, title: str, caption: str, points: pd.DataFrame | None = None) -> Iterator[Axes]:
     with styled():
         figure = Figure((8, 4.2), layout="constrained")
         yield (axes := figure.subplots())
@@ -43,7 +45,7 @@ def _plot(plots: list[Plot], name: str, title: str, caption: str) -> Iterator[Ax
         labels = [str(artist.get_gid())[:40] for artist in drawn]
         figure.legend(drawn, labels, loc="outside right upper", frameon=False, fontsize="small")
         figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
-    plots.append(Plot(name, title, caption, svg.getvalue()))
+    plots.append(Plot(name, title, caption, svg.getvalue(), points))
 
 
 def _colour(comparison: Comparison, method: str) -> tuple[float, ...]:
@@ -102,7 +104,8 @@ def film_map(
         )
     x, y = TSNE(perplexity=min(30, (len(film) - 1) / 3), random_state=0).fit_transform(film).T
     commonest = pd.Series(cluster).value_counts().index[: MAX_COLOURS - 1]
-    with _plot(plots, "film", "How metadata modulates the learner", caption) as axes:
+    points = pd.DataFrame({"cluster": np.array(names)[cluster], "x": x, "y": y})
+    with _plot(plots, "film", "How metadata modulates the learner", caption, points) as axes:
         for number, colour in zip(commonest, COLOURS, strict=False):
             axes.scatter(x[cluster == number], y[cluster == number], s=20, color=colour, gid=names[number])
         if (rest := ~np.isin(cluster, commonest)).any():
@@ -113,12 +116,21 @@ def film_map(
 def forgetting(plots: list[Plot], comparison: Comparison, ledgers: Mapping[str, list[pd.DataFrame]]) -> None:
     if not ledgers:
         return
-    with _plot(
-        plots, "ledger", "The ledger over time", "The share of training tasks forgotten, with a line for each run."
-    ) as axes:
-        for name, runs in ledgers.items():
-            for number, ledger in enumerate(runs):
-                steps = np.r_[0, np.sort(ledger["forgotten_at_step"].dropna()), ledger["last_drawn_step"].max()]
-                share = 100 * np.arange(len(steps)).clip(max=len(steps) - 2) / len(ledger)
-                axes.step(steps, share, where="post", color=_colour(comparison, name), gid=None if number else name)
+    curves = pd.concat(_forgotten_by_step(runs).assign(method=name) for name, runs in ledgers.items())
+    caption = "The share of training tasks forgotten: the mean over runs, and their range."
+    with _plot(plots, "ledger", "The ledger over time", caption, curves) as axes:
+        for name, curve in curves.groupby("method", sort=False):
+            axes.plot(curve["step"], curve["percent"], color=(colour := _colour(comparison, str(name))), gid=name)
+            axes.fill_between(curve["step"], curve["least"], curve["most"], color=colour, alpha=0.15, lw=0)
         axes.set(xlabel="step", ylabel="tasks forgotten, %", ylim=(-2, 80))
+
+
+def _forgotten_by_step(ledgers: list[pd.DataFrame]) -> pd.DataFrame:
+    last = pd.concat(ledgers)["last_drawn_step"].fillna(0).max()
+    steps = np.unique(np.linspace(0, last, LEDGER_POINTS).astype(int))
+    percent = pd.DataFrame(
+        100 * np.searchsorted(np.sort(ledger["forgotten_at_step"]), steps, "right") / len(ledger) for ledger in ledgers
+    )
+    return pd.DataFrame(
+        {"step": steps, "percent": percent.mean(), "least": percent.min(), "most": percent.max()}
+    ).round(2)

@@ -21,8 +21,8 @@ MAX_ROWS_SHOWN = 500
 
 def render(
     comparison: Comparison, runs: pd.DataFrame, learning: pd.DataFrame, jobs: list[Job], design_text: str
-) -> dict[str, bytes]:
-    """The page, and each of its plots as a file of its own, by name."""
+) -> tuple[bytes, list[figures.Plot]]:
+    """The page, and the plots in it."""
     design, shots, plots = jobs[0].design, comparison.shots, list[figures.Plot]()
     trained = [(job, config) for job in jobs if (config := comparison.configs[job.method])]
     forgetful = [job for job, config in trained if config.forget.enabled]
@@ -58,7 +58,7 @@ def render(
         forgotten=_forgotten(ledgers[forgetful[0].method][0]) if forgetful else None,
         design=design_text,
     )
-    return {REPORT: page.encode()} | {f"plots/{plot.name}.svg": plot.svg for plot in plots}
+    return page.encode(), plots
 
 
 def readable(summary: pd.DataFrame) -> pd.DataFrame:

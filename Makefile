@@ -41,8 +41,7 @@ chaos: setup
 	$(BIN)/python -m tests.chaos
 
 timl-paper: setup
-	$(EXPERIMENTS) central-asia us-soybean spain-maize forgetting-crops forgetting-yield \
-		omniglot omniglot-paper omniglot-best
+	$(EXPERIMENTS) central-asia us-soybean spain-maize forgetting-yield omniglot omniglot-paper omniglot-best
 
 relations-paper: setup
 	$(EXPERIMENTS) cifar100 cifar100-batches cifar100-near

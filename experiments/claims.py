@@ -14,13 +14,18 @@ import pandas as pd
 from timl_dist.evaluation.comparison import Comparison, Interval
 
 Finding = tuple[int, str, Interval]
-KEPT = ("summary.csv", "runs.csv", "difficulty.csv", "learning.csv", "plots/difficulty.svg", "plots/learning.svg")
-KEPT_FOR_CROPS = ("plots/labels.svg", "plots/ledger.svg", "plots/film.svg")
+KEPT = {
+    "central-asia": ["plots/labels.svg", "plots/ledger.*", "plots/film.*"],
+    "cifar100": ["difficulty.csv", "plots/difficulty.svg"],
+    "cifar100-near": ["learning.csv", "plots/learning.svg"],
+}
+"""Beside each experiment's summary and its table of runs."""
 
 
-def leads(claim: int, scores: Comparison, others: list[str]) -> Iterator[Finding]:
+def leads(claim: int, scores: Comparison, others: list[str], shots: int | None = None) -> Iterator[Finding]:
+    shots = shots or scores.shots
     for other in others:
-        yield claim, f"timl minus {other}", scores.difference("timl", other, scores.shots)
+        yield claim, f"timl minus {other}, {shots}-shot", scores.difference("timl", other, shots)
 
 
 def of_runs(folder: Path, method: str = "timl") -> pd.DataFrame:
@@ -38,7 +43,8 @@ def forgotten(folder: Path, scores: Comparison) -> Iterator[Finding]:
 
 def crops(folder: Path, scores: Comparison) -> Iterator[Finding]:
     yield from leads(1, scores, ["maml", "mmaml", "forest", "tuned-forest"])
-    yield from leads(2, scores, ["no-forgetfulness", "no-encoder", "no-metadata"])
+    for shots in (scores.shots, 1):
+        yield from leads(2, scores, ["no-forgetfulness", "no-encoder", "no-metadata"], shots)
     for other in ("maml", "mmaml", "forest"):
         few, many = (scores.by_unit("timl", shots) - scores.by_unit(other, shots) for shots in (1, scores.shots))
         yield 3, f"lead over {other} with 1 label, minus that with {scores.shots}", Interval.of_table(few - many)
@@ -76,11 +82,12 @@ def batches(folder: Path, scores: Comparison) -> Iterator[Finding]:
 
 
 def nearness(folder: Path, scores: Comparison) -> Iterator[Finding]:
-    """The score to reach is, for each target, the lower of the two runs' last scores."""
+    """The score to reach is, for each target, the lower of the two runs' best scores."""
     curves = pd.read_csv(folder / "learning.csv").pivot_table("accuracy", "step", ["method", "fold"])
-    goal = np.minimum(curves["near"].iloc[-1], curves["all"].iloc[-1])
+    goal = np.minimum(curves["near"].max(), curves["all"].max())
     near, every = ((curves[method] >= goal).idxmax() for method in ("near", "all"))
     yield 10, "steps to the same score, near minus all", Interval.of(near - every)
+    yield 10, "best accuracy, near minus all", Interval.of(curves["near"].max() - curves["all"].max())
     yield 10, "last accuracy, near minus all", Interval.of((curves["near"] - curves["all"]).iloc[-1])
 
 
@@ -88,7 +95,6 @@ MEASURES = {
     "central-asia": crops,
     "omniglot": omniglot,
     "omniglot-paper": forgotten,
-    "forgetting-crops": forgotten,
     "forgetting-yield": forgotten,
     "us-soybean": yields,
     "spain-maize": yields,
@@ -102,8 +108,8 @@ def main(work: Path, out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
     rows = []
     for folder in sorted(file.parent for file in work.glob("*/summary.csv")):
-        for file in (folder / name for name in (*KEPT, *KEPT_FOR_CROPS * (folder.name == "central-asia"))):
-            if file.exists():
+        for pattern in ("summary.csv", "runs.csv", *KEPT.get(folder.name, ())):
+            for file in folder.glob(pattern):
                 shutil.copyfile(file, out / f"{folder.name}-{file.name}")
         if folder.name in MEASURES:
             for claim, what, (mean, margin) in MEASURES[folder.name](

@@ -2,7 +2,5 @@
 store: spain.zarr
 folds: {temporal: [2016, 2020]}
 methods: [timl, maml, network, deep-gp, county-mean, trend]
-variants:
-  default: {method: timl-kernel, model.backbone: mlp}
 shots: [10]
 settings: {model.backbone: yield-lstm, train: {steps: 500, episodes_per_step: 8, shards: 1, compile: true}}

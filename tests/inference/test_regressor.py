@@ -105,3 +105,17 @@ def test_the_interval_covers_most_forecasts_and_is_wider_with_no_history(regress
     for forecast in (adapted, zero_shot):
         assert 0.6 <= present["yield"].between(forecast["lower"], forecast["upper"]).mean() <= 0.975
     assert (zero_shot["upper"] - zero_shot["lower"]).min() > 2 * (adapted["upper"] - adapted["lower"]).max()
+
+
+def test_few_rows_of_many_useless_inputs_forecast_about_as_well_as_the_trend(tmp_path):
+    table = tables.yields().query("county < 'c20'").reset_index(drop=True)
+    noise = pd.DataFrame(np.random.default_rng(0).normal(size=(len(table), 50))).add_prefix("index_")
+    table = table.join(noise)
+    past, present = table.query("year < 2011"), table.query("year >= 2011")
+    columns = timl.Columns(target="yield", features=["index_*"], task="county", year="year")
+    settings = {"model.hidden": [64, 64], "train.steps": 100, "train.episodes_per_step": 32, "train.shards": 1}
+    trained(tables.imported(past, tmp_path, columns), "run", settings | {"validation.share": 0})
+    forecast = timl.load("run").adapt(past).predict(present)["prediction"].to_numpy()
+    level = (past["yield"] - 0.5 * past["year"]).groupby(past["county"]).mean()
+    trend = present["county"].map(level) + 0.5 * present["year"]
+    assert np.linalg.norm(forecast - present["yield"]) < 1.15 * np.linalg.norm(trend - present["yield"])

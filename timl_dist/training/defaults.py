@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from timl_dist.data.frames import Rows
 from timl_dist.data.store import Store
 from timl_dist.engines.engine import fits_vmap
 from timl_dist.errors import listing, require
@@ -154,8 +155,7 @@ def _for_store(store: Store) -> Settings:
 def _for_episodes(store: Store, config: Config) -> Settings:
     """What depends on the kind of episode, which the user's settings may have chosen."""
     if store.schema.target:
-        seen = hold_out(store, config.holdout, ClassGroups(store, config.tasks)).seen
-        spread = store.index["target"].iloc[seen].std(ddof=0)
+        spread = store.index["target"].iloc[_seen(store, config)].std(ddof=0)
         return {"forget.threshold": float(f"{REGRESSION_THRESHOLD_SPREADS * spread:.4g}")}
     if not (way := config.tasks.way):
         fields = ["class", *["class_group"] * bool(store.manifest.hierarchy), *_for_store(store)["metadata.fields"]]
@@ -197,9 +197,19 @@ def _for_learner(store: Store, config: Config) -> Settings:
         "tasks.queries": 2 if schema.year else 8,
         "tasks.neighbours": 0,
         "tasks.later_years": True,
-        "augment.noise": 0.15 if schema.year and not schema.shape else 0,
+        "augment.noise": _forecast_noise(store, config) if schema.year and not schema.shape else 0,
         "train.steps": steps,
         "train.episodes_per_step": 64,
         "train.lr": 0.005,
         "validation.every": steps if schema.year else 100,
     }
+
+
+def _forecast_noise(store: Store, config: Config) -> float:
+    """Noise on the inputs shrinks their slopes, as a ridge penalty does. Fewer rows for each input need more of it."""
+    inputs_per_row = store.schema.inputs.width / max(1, len(_seen(store, config)))
+    return round(float(np.clip(12 * inputs_per_row, 0.15, 1.5)), 2)
+
+
+def _seen(store: Store, config: Config) -> Rows:
+    return hold_out(store, config.holdout, ClassGroups(store, config.tasks)).seen

@@ -30,7 +30,7 @@ x-ray: &ray
 
 services:
   s3:
-    image: chrislusf/seaweedfs:4.18
+    image: chrislusf/seaweedfs:4.09
     # Only the S3 gateway listens beyond the container. The other servers have no authentication.
     command: server -dir=/data -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -volume.max=0
       -master.volumeSizeLimitMB=1024 -s3 -s3.ip.bind=0.0.0.0 -s3.port.iceberg=0

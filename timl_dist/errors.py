@@ -1,7 +1,7 @@
 """The errors that a user can put right. The command line prints their message and no traceback."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from numbers import Real
@@ -33,6 +33,12 @@ def require(condition: object, message: str) -> None:
         raise InputError(message)
 
 
+def require_known(name: str, known: Collection[str], message: str) -> None:
+    """The search for a near name is slow, so it waits for a failure."""
+    if name not in known:
+        raise InputError(f"{message} {suggestion(name, known)}")
+
+
 @contextmanager
 def discreetly() -> Iterator[None]:
     """Errors raised within say where the data is wrong, but quote none of it."""
@@ -51,9 +57,9 @@ def cell(content: object, instead: str = "the value") -> str:
 
 def listing(names: Iterable[object], most: int = 8) -> str:
     """The first few names, quoted, and a count of the rest."""
-    quoted = [repr(str(name)[:60]) for name in names]
-    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
-    return ", ".join(quoted[:most]) + rest
+    names = list(names)
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(repr(str(name)[:60]) for name in names[:most]) + rest
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -69,3 +69,9 @@ def test_a_section_that_comes_twice_is_refused_but_a_merge_key_may_be_overridden
         read_settings("config.yaml")
     Path("config.yaml").write_text("train: {<<: {steps: 5, lr: 0.1}, steps: 7}\n")
     assert read_settings("config.yaml") == {"train.steps": 7, "train.lr": 0.1}
+
+
+def test_right_names_cost_no_search_for_a_near_one(crop_store, monkeypatch):
+    monkeypatch.setattr("difflib.get_close_matches", lambda *_, **__: pytest.fail("searched"))
+    settings = {"holdout.by": "group", "holdout.column": "region", "holdout.value": "north"}
+    assert resolve(crop_store, settings).holdout.value == "north"

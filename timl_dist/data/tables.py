@@ -20,7 +20,7 @@ from timl_dist.data.table_file import (
     named_in,
     rows_per_partition,
 )
-from timl_dist.errors import InputError, listing, require, suggestion
+from timl_dist.errors import InputError, listing, require, require_known
 
 Source: TypeAlias = Location | pd.DataFrame | TableFile
 TEXT, PARQUET = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".csv.bz2", ".csv.xz"), (".parquet", ".pq")
@@ -95,9 +95,7 @@ def _sheet(path: str, expected: Sequence[str], spelling: Spelling) -> InMemory:
         try:
             book = CalamineWorkbook.from_filelike(file)
             if (asked := spelling.sheet) is not None:
-                require(
-                    asked in book.sheet_names, f"{path} has no sheet {asked!r}. {suggestion(asked, book.sheet_names)}"
-                )
+                require_known(asked, book.sheet_names, f"{path} has no sheet {asked!r}.")
             names = [asked] if asked else book.sheet_names
             sheets = {
                 name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from timl_dist.data.schema import Record
 from timl_dist.data.store import Store
-from timl_dist.errors import require, suggestion
+from timl_dist.errors import require, require_known
 from timl_dist.tasks.config import HoldoutConfig, TaskConfig
 from timl_dist.tasks.holdout import group_role
 from timl_dist.training.config import Config, Settings, checked, flatten
@@ -58,7 +58,7 @@ class Design(Record):
         design = checked(cls, content, "An experiment")
         known = [*get_args(Method), *BASELINES]
         for name in design.methods:
-            require(name in known, f"There is no method {name!r}. {suggestion(name, known)}")
+            require_known(name, known, f"There is no method {name!r}.")
         for name in design.variants:
             require(name not in known, f"The variant {name!r} needs a name of its own.")
         require(len(design.folds.model_dump(exclude_none=True)) <= 1, "Choose one way to make folds.")

@@ -8,7 +8,7 @@ from timl_dist.data import cells
 from timl_dist.data.schema import USUAL_NAMES, Schema, fold
 from timl_dist.data.spelling import Spelling
 from timl_dist.data.table_file import matching
-from timl_dist.errors import listing, require, suggestion
+from timl_dist.errors import InputError, listing, require, suggestion
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,8 @@ def resolve(columns: Columns, header: Sequence[str], spelling: Spelling) -> Sche
     header = sorted(filter(None, set(header)))
 
     def find(flag: str, pattern: str, among: Sequence[str] = header) -> list[str]:
-        found = matching(fold(pattern), among)
-        require(found, f"no column fits --{flag} {pattern!r}. {suggestion(fold(pattern), among)}")
+        if not (found := matching(fold(pattern), among)):
+            raise InputError(f"no column fits --{flag} {pattern!r}. {suggestion(fold(pattern), among)}")
         return found
 
     def find_one(flag: str, pattern: str) -> str:

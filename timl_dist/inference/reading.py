@@ -19,7 +19,7 @@ from timl_dist.data.spelling import Spelling
 from timl_dist.data.store import ROOT_FILE, Store
 from timl_dist.data.table_file import rows_per_partition
 from timl_dist.data.tables import open_tables
-from timl_dist.errors import InputError, listing, require, suggestion
+from timl_dist.errors import InputError, listing, require, require_known
 from timl_dist.inference.saved import Facts, Spec
 from timl_dist.inference.stored import from_store
 from timl_dist.tasks.metadata import available_fields, own_facts
@@ -169,8 +169,8 @@ def read_facts(metadata: Mapping[str, Any] | None, spec: Spec) -> Facts:
     known = {name: role for name, role in by_name.items() if role in spec.metadata.roles}
     facts: Facts = {}
     for name, value in (metadata or {}).items():
-        hint = suggestion(fold(name), known) if known else "It was trained with none."
-        require(fold(name) in known, f"The model has no metadata {name!r}. {hint}")
+        require(known, f"The model has no metadata {name!r}. It was trained with none.")
+        require_known(fold(name), known, f"The model has no metadata {name!r}.")
         role, cell = known[fold(name)], pd.Series([value], name=name)
         with frames.about("metadata"):
             is_text = role in spec.table.text_roles

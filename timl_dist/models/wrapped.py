@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from timl_dist.errors import InputError, require, suggestion
+from timl_dist.errors import InputError, require, require_known
 from timl_dist.models.backbone import Backbone
 from timl_dist.models.config import Inputs, ModelConfig
 from timl_dist.models.layers import film_per_layer, modulate
@@ -25,7 +25,7 @@ class Wrapped(Backbone):
         self.module, self.inputs, self.names = module.eval(), inputs, config.modulate
         known = [name for name, _ in module.named_modules() if name]
         for name in (*config.modulate, *filter(None, [config.head])):
-            require(name in known, f"The module has no submodule {name!r}. {suggestion(name, known)}")
+            require_known(name, known, f"The module has no submodule {name!r}.")
         trained = [name for name, value in module.named_parameters() if value.requires_grad]
         require(trained, "The module has no parameter to train.")
         self.head_name = f"module.{config.head or trained[-1].rpartition('.')[0]}".rstrip(".")

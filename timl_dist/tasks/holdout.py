@@ -10,7 +10,7 @@ from timl_dist.data import cells, geography
 from timl_dist.data.frames import Rows
 from timl_dist.data.schema import fold
 from timl_dist.data.store import Store
-from timl_dist.errors import require, suggestion
+from timl_dist.errors import InputError, require, require_known, suggestion
 from timl_dist.tasks.config import HoldoutConfig
 from timl_dist.tasks.relations import ClassGroups
 from timl_dist.tasks.splits import apart
@@ -49,14 +49,15 @@ def hold_out(store: Store, config: HoldoutConfig, groups: ClassGroups) -> Holdou
 
 def group_role(store: Store, column: str) -> str:
     roles = {name: role for role, name in store.schema.group_roles.items()}
-    hint = suggestion(fold(column), roles) if roles else "Import it with --group."
-    require(fold(column) in roles, f"The store has no group {column!r}. {hint}")
+    require(roles, f"The store has no group {column!r}. Import it with --group.")
+    require_known(fold(column), roles, f"The store has no group {column!r}.")
     return roles[fold(column)]
 
 
 def _position(value: str, among: Collection[str], what: str) -> int:
     (position,) = cells.positions([value], among)
-    require(position >= 0, f"No {what} is {value!r}. {suggestion(value, among)}")
+    if position < 0:
+        raise InputError(f"No {what} is {value!r}. {suggestion(value, among)}")
     return int(position)
 
 

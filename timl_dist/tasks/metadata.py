@@ -15,7 +15,7 @@ from timl_dist.data import cells, geography
 from timl_dist.data.frames import Rows, Samples, Values
 from timl_dist.data.schema import Record, Schema, fold
 from timl_dist.data.store import Store
-from timl_dist.errors import require, suggestion
+from timl_dist.errors import require, require_known
 
 MAX_CATEGORIES = 4096
 CLIP_SPREADS = 3
@@ -147,7 +147,7 @@ def available_fields(schema: Schema) -> dict[str, str]:
 def field_roles(names: Sequence[str], schema: Schema) -> list[str]:
     available = available_fields(schema)
     for name in map(fold, names):
-        require(name in available, f"metadata.fields: the store has no {name!r}. {suggestion(name, available)}")
+        require_known(name, available, f"metadata.fields: the store has no {name!r}.")
     return [available[fold(name)] for name in names]
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from timl_dist.data import geography
-from timl_dist.errors import require, suggestion
+from timl_dist.errors import require, require_known
 from timl_dist.tasks.config import SamplerConfig
 from timl_dist.tasks.relations import ClassGroups
 from timl_dist.tasks.task_set import Pick, TaskSet
@@ -36,6 +36,6 @@ def _on_the_map(tasks: TaskSet, config: SamplerConfig) -> np.ndarray:
 def _in_the_hierarchy(tasks: TaskSet, config: SamplerConfig, groups: ClassGroups) -> np.ndarray:
     nodes = groups.hierarchy.graph
     for name in config.near_classes:
-        require(name in nodes, f"sampler.near_classes: the hierarchy has no {name!r}. {suggestion(name, nodes)}")
+        require_known(name, nodes, f"sampler.near_classes: the hierarchy has no {name!r}.")
     distances = groups.hierarchy.distances(config.near_classes)
     return np.array([distances.get(node, np.inf) for node in tasks.facts.get("label", tasks.facts.get("cluster", []))])

@@ -11,7 +11,7 @@ from timl_dist.data.files import Location
 from timl_dist.data.schema import Record
 from timl_dist.data.yaml_file import parse_yaml, read_yaml
 from timl_dist.engines.engine import EngineName
-from timl_dist.errors import InputError, require, suggestion
+from timl_dist.errors import InputError, require, require_known
 from timl_dist.learners.config import LearnerConfig
 from timl_dist.models.config import ModelConfig
 from timl_dist.models.precision import Precision
@@ -117,7 +117,7 @@ class Config(Record):
         known = list(_keys(cls))
         nested: dict[str, Any] = {}
         for key, value in settings.items():
-            require(key in known, f"There is no setting {key!r}. {suggestion(key, known)}")
+            require_known(key, known, f"There is no setting {key!r}.")
             section, _, name = key.rpartition(".")
             (nested.setdefault(section, {}) if section else nested)[name] = value
         try:
@@ -137,7 +137,7 @@ def checked(record: type[Checked], content: Mapping[str, Any], what: str) -> Che
     """The content of a YAML file as a record. `what` names it in errors, such as "A job"."""
     fields = {field.alias or name: field for name, field in record.model_fields.items()}
     for key, value in content.items():
-        require(key in fields, f"{what} has no key {key!r}. {suggestion(str(key), fields)}")
+        require_known(str(key), fields, f"{what} has no key {key!r}.")
         if isinstance(section := fields[key].default, BaseModel) and isinstance(value, Mapping):
             checked(type(section), value, what)
     try:

@@ -1,23 +1,24 @@
 """The Python API: picks the pool of workers, attaches MLflow, and resolves model URIs.
 
-Ray and MLflow are imported only by the calls that need them, so that a model loads without either.
+Ray, MLflow and training are imported only by the calls that need them, so that a model loads without them.
 """
 
 import re
 import time
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from timl_dist.data.files import Location, is_mlflow_uri
 from timl_dist.errors import require
 from timl_dist.inference.loading import open_model
 from timl_dist.inference.model import Model
 from timl_dist.inference.saved import Saved
-from timl_dist.training.config import flatten, read_settings
-from timl_dist.training.events import OnEvent
-from timl_dist.training.pool import LocalPool, Pool
-from timl_dist.training.run import Result, Run
+
+if TYPE_CHECKING:
+    from timl_dist.training.events import OnEvent
+    from timl_dist.training.pool import Pool
+    from timl_dist.training.run import Result, Run
 
 
 def train(
@@ -31,9 +32,9 @@ def train(
     seed: int | None = None,
     register: str | None = None,
     tags: Mapping[str, str] | None = None,
-    on_event: OnEvent | None = None,
+    on_event: "OnEvent | None" = None,
     started_s: float | None = None,
-) -> Result:
+) -> "Result":
     """Meta-trains on a store into the folder `out`, or resumes the run that is there.
 
     `config` is a YAML file, and `settings`, such as `{"train.steps": 500}`, override it. With no `workers` the run
@@ -42,6 +43,8 @@ def train(
     `time.perf_counter` reading that start-up is counted from.
     """
     from timl_dist.tracking.recorder import recording
+    from timl_dist.training.config import flatten, read_settings
+    from timl_dist.training.run import Run
 
     started_s = started_s or time.perf_counter()
     check_name(register)
@@ -57,7 +60,9 @@ def train(
     return result.model_copy(update={"registered": _register(run.out, register, result.run_id)}) if register else result
 
 
-def _pool(run: Run, workers: int, address: str | None, notify: OnEvent) -> AbstractContextManager[Pool]:
+def _pool(run: "Run", workers: int, address: str | None, notify: "OnEvent") -> AbstractContextManager["Pool"]:
+    from timl_dist.training.pool import LocalPool
+
     train = run.config.train
     require(workers >= 0, "The number of workers cannot be negative.")
     require(workers or not address, "An address needs --workers: how many actors to start there.")

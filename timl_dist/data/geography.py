@@ -1,9 +1,10 @@
 """Positions on the globe."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.spatial import KDTree
 
 EARTH_RADIUS_M = 6_371_000
 SAME_PLACE_M = 100
@@ -38,11 +39,17 @@ def map_cells(index: pd.DataFrame, size_degrees: float) -> NDArray[np.int64]:
     return np.nan_to_num(number, nan=-1).astype(np.int64)
 
 
+def search_tree(vectors: Points) -> Any:
+    from scipy.spatial import KDTree  # slow to import, and most commands look for no neighbours
+
+    return KDTree(vectors)
+
+
 def at_same_place(these: Points, others: Points) -> NDArray[np.bool_]:
     """Marks those of `these` that lie within 100 m of any of the others."""
     marked, located = np.zeros(len(these), bool), ~np.isnan(these[:, 0])
     distinct = pd.DataFrame(others).dropna().drop_duplicates().to_numpy()  # a k-d tree is slow on repeated points
-    distance, _ = KDTree(distinct).query(these[located], distance_upper_bound=SAME_PLACE_M / EARTH_RADIUS_M)
+    distance, _ = search_tree(distinct).query(these[located], distance_upper_bound=SAME_PLACE_M / EARTH_RADIUS_M)
     marked[located] = np.isfinite(distance)
     return marked
 

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.spatial import KDTree
 
 from timl_dist.data import geography
 from timl_dist.data.frames import Rows
@@ -50,7 +49,7 @@ def _nearest(points: geography.Points, count: int) -> Rows:
     """(tasks, count + 1): the nearest other tasks, nearest first, padded with -1."""
     nearest, located = np.full((len(points), count + 1), -1), np.flatnonzero(~np.isnan(points[:, 0]))
     if count and len(located):
-        _, found = KDTree(points[located]).query(points[located], count + 1)
+        _, found = geography.search_tree(points[located]).query(points[located], count + 1)
         nearest[located] = np.append(located, -1)[found]
         nearest[nearest == np.arange(len(points))[:, None]] = -1
     return nearest

@@ -1,5 +1,7 @@
 import gc
+from concurrent.futures import ProcessPoolExecutor
 from functools import reduce
+from multiprocessing import get_context
 
 import numpy as np
 import pandas as pd
@@ -64,7 +66,7 @@ def test_the_optimiser_is_adamw_with_clipping_and_a_cosine_schedule(crop_store):
 )
 def test_a_resumed_run_ends_where_an_unbroken_one_does(store, stop_at, request, tmp_path):
     store = request.getfixturevalue(store)
-    settings = FORGETFUL | ({"forget.threshold": 7} if store.schema.target else {})
+    settings = FORGETFUL | {"train.shards": 2} | ({"forget.threshold": 7} if store.schema.target else {})
     whole, _ = trained(store, "whole", settings)
     with pytest.raises(ZeroDivisionError):
         trained(store, "broken", settings, on_event=lambda event: 1 / (event != Checkpointed(stop_at)))
@@ -168,9 +170,9 @@ def test_noise_scores_at_chance(tmp_path):
     )
 
 
-def test_memory_stays_flat_over_2000_steps(crop_store):
+def memory_at_each_validation(store):
     settings = {"train.steps": 2000, "train.episodes_per_step": 2, "train.shards": 1, "train.compile": False}
-    run, sizes = Run(crop_store.location, "run", SMALL | settings | {"validation.every": 200}), []
+    run, sizes = Run(store, "run", SMALL | settings | {"validation.every": 200}), []
 
     def measure(event):
         if isinstance(event, Validated):
@@ -179,6 +181,13 @@ def test_memory_stays_flat_over_2000_steps(crop_store):
 
     with run.opened():
         run.train(LocalPool(), measure)
+    return sizes
+
+
+def test_memory_stays_flat_over_2000_steps(crop_store):
+    """In a new process, since what other tests have freed would hide a leak, or be touched again and look like one."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+        sizes = fresh.submit(memory_at_each_validation, crop_store.location).result()
     assert sizes[-1] - sizes[1] < 5 * 2**20
 
 

@@ -198,6 +198,17 @@ def test_a_mistake_is_named_before_anything_runs(crop_store, design, message, tm
 
 
 @pytest.mark.parametrize(
+    ("content", "message"), [("methods: [forest]", "not an experiment's results"), ("format_version: 99", "newer")]
+)
+def test_a_folder_with_the_users_own_file_or_a_later_format_is_left_alone(crop_store, content, message):
+    Path("out").mkdir()
+    (file := Path("out/experiment.yaml")).write_text(content)
+    with pytest.raises(timl.InputError, match=message):
+        timl.experiment({"store": crop_store.location, **NO_TRAINING}, "out")
+    assert (list(Path("out").iterdir()), file.read_text()) == ([file], content)
+
+
+@pytest.mark.parametrize(
     "file", sorted(Path(__file__).parents[2].glob("experiments/*.yaml")), ids=lambda file: file.name
 )
 def test_the_shipped_experiments_are_well_formed(file):

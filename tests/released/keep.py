@@ -30,6 +30,7 @@ RUNS = {
     "own": ("arrays", {"method": "maml", "model.factory": "released_code:make"}),
 }
 SWEEP = {"search": "grid", "space": {"train.lr": [0.01, 0.02]}, "settings": TINY | NO_ENCODER}
+EXPERIMENT = {"methods": ["kernel", "forest"], "shots": [2], "draws": 1, "settings": TINY}
 STOPPED_AT = 3
 
 
@@ -66,6 +67,7 @@ def make_all(scratch):
     with contextlib.suppress(KeyboardInterrupt):
         trained(stores["crops"], "stopped", TINY | NO_ENCODER, on_event=stop)
     timl.sweep(SWEEP, "sweep", store="stores/crops")
+    timl.experiment(EXPERIMENT, "experiment", store="stores/crops")
     crop_scene(scratch / "stack", 6, 8)
     timl.make_map("models/kernel", scratch / "stack", "map.tif", scale=1e-4)
     timl.draw_points("map.tif", 12).to_csv("points.csv", index=False)
@@ -81,9 +83,11 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as kept, tempfile.TemporaryDirectory() as scratch, contextlib.chdir(kept):
         make_all(Path(scratch))
         # These name the folder that they were made in, or hold nothing that is read again.
-        for pattern in ("**/result.json", "**/*.png", "mlflow.db", "**/.*lock"):
+        for pattern in ("**/result.json", "**/*.png", "**/*.svg", "**/*.html", "mlflow.db", "**/.*lock"):
             for file in Path().glob(pattern):
                 file.unlink()
+        design = Path("experiment/experiment.yaml")
+        design.write_text(design.read_text().replace(f"{Path.cwd()}/", ""))
         for folder in ("mlruns", "__pycache__"):
             shutil.rmtree(folder, ignore_errors=True)
         shutil.make_archive(str(archive.with_suffix("")), "zip")

@@ -10,7 +10,7 @@ import pytest
 
 import timl_dist as timl
 from tests import tables
-from tests.released.keep import NO_ENCODER, OWN_CODE, RUNS, STOPPED_AT, SWEEP, TINY, some
+from tests.released.keep import EXPERIMENT, NO_ENCODER, OWN_CODE, RUNS, STOPPED_AT, SWEEP, TINY, some
 from tests.running import trained
 from timl_dist.data.store import Store
 
@@ -56,6 +56,12 @@ def test_a_sweep_keeps_its_trials():
     then = json.loads(Path("sweep/sweep.json").read_text())["trials"]
     found = timl.sweep(SWEEP, "sweep", store="stores/crops")
     assert (len(found.trials), found.best_score) == (2, max(trial["scores"][-1][1] for trial in then))
+
+
+def test_an_experiment_keeps_its_scores():
+    then = Path("experiment/scores.csv").read_text()
+    timl.experiment(EXPERIMENT, "experiment", store="stores/crops", on_job=lambda name, *_: pytest.fail(name))
+    assert Path("experiment/scores.csv").read_text() == then
 
 
 def test_a_map_gives_the_points_that_it_gave():

@@ -25,8 +25,9 @@ from timl_dist.training.config import flatten
 from timl_dist.training.defaults import resolve
 from timl_dist.training.events import OnEvent
 
+FORMAT_VERSION = 1
 DESIGN = "experiment.yaml"
-MAY_GROW = {"methods", "variants", "seeds", "store"}
+MAY_GROW = {"methods", "variants", "seeds", "store", "format_version"}
 SUITS = {"always-positive": "auc", "county-mean": "rmse", "trend": "rmse", "network": "rmse", "deep-gp": "rmse"}
 
 OnJob = Callable[[str, int, int], None]
@@ -141,10 +142,16 @@ def _plan_jobs(given: Design, store: Store, out: str) -> list[Job]:
 
 def _record_design(folder: UPath, design: Design, store: Store) -> str:
     """Records the design in the folder. A resume may add methods and seeds, and change nothing else."""
-    record = design.model_dump(mode="json", exclude_none=True) | {"store_fingerprint": store.manifest.fingerprint}
+    record = design.model_dump(mode="json", exclude_none=True)
+    record |= {"store_fingerprint": store.manifest.fingerprint, "format_version": FORMAT_VERSION}
     if not is_vacant(folder):
-        require((folder / DESIGN).is_file(), f"{folder} exists and is not an experiment. Choose another --out.")
-        earlier = read_yaml(folder / DESIGN)
+        earlier = read_yaml(folder / DESIGN) if (folder / DESIGN).is_file() else {}
+        require(
+            "format_version" in earlier, f"{folder} exists and is not an experiment's results. Choose another --out."
+        )
+        require(
+            earlier["format_version"] <= FORMAT_VERSION, f"{folder} holds an experiment that needs a newer timl-dist."
+        )
         record["variants"] = earlier["variants"] | record["variants"]
         changed = [key for key in record | dict(earlier) if key not in MAY_GROW and record.get(key) != earlier.get(key)]
         changed += [name for name, settings in earlier["variants"].items() if record["variants"][name] != settings]

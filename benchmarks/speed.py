@@ -4,6 +4,7 @@ The peers are those of the script that TIML_PEERS names, all four unless some ar
 peer is the learn2learn loop in this folder.
 """
 
+import math
 import os
 import shutil
 import sys
@@ -66,7 +67,8 @@ def mflop_per_episode(workload: Workload) -> float:
     settings: dict[str, Any] = read_settings(workload.config) | parse_assignments(workload.assignments)
     settings |= {"train.compile": False, "train.block": 1, "model.factory": None, "model.modulate": []}
     plan = Run(workload.store, "unused", settings).plan
-    with FlopCounterMode(display=False) as counter:
+    onednn = {torch.ops.mkldnn._linear_pointwise: lambda a, b, *_, **__: 2 * math.prod(a) * b[0]}
+    with FlopCounterMode(display=False, custom_mapping=onednn) as counter:
         Worker(plan).run(plan.initial, [Shard(0, 0, np.zeros(1, np.intp))])
     return counter.get_total_flops() / 1e6
 

@@ -1,7 +1,7 @@
 """Matrix products on the faster of torch's two CPU libraries.
 
-torch gives float32 products to MKL, which leaves AVX-512 unused on AMD processors. oneDNN is twice as fast there, but
-costs more per call, so it gets only the large products. The choice depends on shapes alone.
+torch gives float32 products to MKL, which leaves AVX-512 unused on AMD processors. oneDNN is twice as fast on a
+Zen 5, but costs more per call, so it gets only the large products. The choice depends on shapes alone.
 """
 
 import torch

@@ -66,7 +66,7 @@ def test_the_optimiser_is_adamw_with_clipping_and_a_cosine_schedule(crop_store):
 )
 def test_a_resumed_run_ends_where_an_unbroken_one_does(store, stop_at, request, tmp_path):
     store = request.getfixturevalue(store)
-    settings = FORGETFUL | {"train.shards": 2} | ({"forget.threshold": 7} if store.schema.target else {})
+    settings = FORGETFUL | ({"forget.threshold": 7} if store.schema.target else {})
     whole, _ = trained(store, "whole", settings)
     with pytest.raises(ZeroDivisionError):
         trained(store, "broken", settings, on_event=lambda event: 1 / (event != Checkpointed(stop_at)))

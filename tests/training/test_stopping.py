@@ -12,7 +12,7 @@ from timl_dist.training.ledger import Ledger
 from timl_dist.training.pool import LocalPool
 from timl_dist.training.run import Run
 
-SETTINGS = {"train.steps": 12, "train.shards": 2, "validation.every": 4, "forget.window": 1, "forget.threshold": 0.6}
+SETTINGS = {"train.steps": 12, "validation.every": 4, "forget.window": 1, "forget.threshold": 0.6}
 
 
 @pytest.fixture(scope="module")

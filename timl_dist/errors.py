@@ -39,6 +39,10 @@ def require_known(name: str, known: Collection[str], message: str) -> None:
         raise InputError(f"{message} {suggestion(name, known)}")
 
 
+def require_format(found: int, newest: int, where: object) -> None:
+    require(found <= newest, f"{where} has the format {found}, which needs a newer timl-dist.")
+
+
 @contextmanager
 def discreetly() -> Iterator[None]:
     """Errors raised within say where the data is wrong, but quote none of it."""

@@ -21,7 +21,7 @@ from timl_dist.data.files import Location, absolute, files_named
 from timl_dist.data.projection import DEGREES, reproject
 from timl_dist.data.schema import MAX_VALUES_PER_SAMPLE, fold
 from timl_dist.data.spelling import Spelling
-from timl_dist.errors import InputError, listing, require, require_known
+from timl_dist.errors import InputError, listing, require, suggestion
 
 ENDINGS = (".tif", ".tiff", ".vrt")
 DATE = re.compile(
@@ -136,7 +136,8 @@ class Stack:
             found = [name for name in spellings if name in self.bands]
             if len(bands) == len(self.bands) == 1 and (not self.bands[0] or spellings[1] in self.bands[0].split("_")):
                 found = list(self.bands)  # a lone band's name is all the words of its files' names
-            require_known(found[0] if found else band, self.bands, f"there is no band {band!r} among the rasters.")
+            if not found:
+                raise InputError(f"there is no band {band!r} among the rasters. {suggestion(band, self.bands)}")
             renamed[found[0]] = band
         require(len(renamed) == len(bands), "a band is named twice.")
         layers = [layer._replace(band=renamed[layer.band]) for layer in self.layers if layer.band in renamed]

@@ -16,7 +16,7 @@ from timl_dist.data.cache import ChunkCache
 from timl_dist.data.files import Location, absolute, as_path, read_bytes
 from timl_dist.data.frames import Rows, Samples, Values
 from timl_dist.data.schema import Record, Schema
-from timl_dist.errors import InputError, require
+from timl_dist.errors import InputError, require, require_format
 
 FORMAT_VERSION = 1
 ROOT_FILE, MANIFEST_KEY = "zarr.json", "timl"
@@ -86,10 +86,7 @@ class Store:
         except (FileNotFoundError, KeyError, TypeError, ValueError):
             require(path.exists(), f"{location} does not exist. Make a store with `timl import`.")
             raise InputError(f"{location} is not a store: it has no manifest. Make one with `timl import`.") from None
-        require(
-            manifest["format_version"] <= FORMAT_VERSION,
-            f"{location} is a store of format {manifest['format_version']}, which needs a newer timl-dist.",
-        )
+        require_format(manifest["format_version"], FORMAT_VERSION, location)
         self.manifest = Manifest.model_validate(manifest)
         self.schema = self.manifest.table
         self._arrays = {name: _Array(path / name, metadata) for name, metadata in arrays.items()}

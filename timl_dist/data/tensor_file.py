@@ -10,7 +10,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from timl_dist.data.files import Location, as_path, read_bytes, write_bytes
-from timl_dist.errors import InputError, require
+from timl_dist.errors import InputError, require, require_format
 
 Array = TypeVar("Array")
 Arrays = dict[str, NDArray[Any]]
@@ -41,8 +41,7 @@ def read_arrays(path: Location, newest_format: int) -> tuple[Arrays, dict[str, A
         raise InputError(f"{path} cannot be read: {error}") from None
     require(intact, f"{path} is damaged: it does not match its checksum.")
     record = json.loads(arrays.pop(RECORD).tobytes())
-    version = record.pop("format_version")
-    require(version <= newest_format, f"{path} has the format {version}, which needs a newer timl-dist.")
+    require_format(record.pop("format_version"), newest_format, path)
     return arrays, record
 
 

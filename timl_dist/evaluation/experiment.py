@@ -13,7 +13,7 @@ from timl_dist.data.claims import claimed
 from timl_dist.data.files import Location, absolute, as_path, is_vacant, write_bytes, write_csv
 from timl_dist.data.store import Store
 from timl_dist.data.yaml_file import read_yaml
-from timl_dist.errors import require
+from timl_dist.errors import require, require_format
 from timl_dist.evaluation.comparison import Comparison
 from timl_dist.evaluation.design import Design, completed, make_folds
 from timl_dist.evaluation.draws import MIN_QUERY_A_SIDE, make_draws
@@ -149,9 +149,7 @@ def _record_design(folder: UPath, design: Design, store: Store) -> str:
         require(
             "format_version" in earlier, f"{folder} exists and is not an experiment's results. Choose another --out."
         )
-        require(
-            earlier["format_version"] <= FORMAT_VERSION, f"{folder} holds an experiment that needs a newer timl-dist."
-        )
+        require_format(earlier["format_version"], FORMAT_VERSION, folder)
         record["variants"] = earlier["variants"] | record["variants"]
         changed = [key for key in record | dict(earlier) if key not in MAY_GROW and record.get(key) != earlier.get(key)]
         changed += [name for name, settings in earlier["variants"].items() if record["variants"][name] != settings]

@@ -17,7 +17,7 @@ from rasterio.windows import Window
 
 from timl_dist.data.files import Location, as_path, write_bytes
 from timl_dist.data.rasters import Grid, opened
-from timl_dist.errors import require
+from timl_dist.errors import require, require_format
 
 FORMAT_VERSION = 1
 CLASS = 2
@@ -125,9 +125,7 @@ class MapFile(NamedTuple):
         with opened(str(location)) as file:
             require("timl" in file.tags(), f"{location} is not a map from `timl map`.")
             about, grid = json.loads(file.tags()["timl"]), Grid.of(file)
-        require(
-            about["format_version"] <= FORMAT_VERSION, f"{location} is a map of a format that needs a newer timl-dist."
-        )
+        require_format(about["format_version"], FORMAT_VERSION, location)
         return cls(str(location), grid, about["classes"], about["has_rest"])
 
     def tiles(self) -> Iterator[tuple[Window, NDArray[np.intp]]]:

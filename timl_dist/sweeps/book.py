@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from upath import UPath
 
 from timl_dist.data.files import read_bytes, write_bytes
-from timl_dist.errors import require
+from timl_dist.errors import require, require_format
 from timl_dist.sweeps.space import Space
 
 FORMAT_VERSION = 1
@@ -53,7 +53,7 @@ class Book:
             is_free = not folder.exists() or (folder.is_dir() and not any(folder.glob("[!.]*")))
             require(is_free, f"{folder} exists and is not a sweep. Choose another --out.")
             return
-        require(earlier["format_version"] <= FORMAT_VERSION, f"{folder} holds a sweep that needs a newer timl-dist.")
+        require_format(earlier["format_version"], FORMAT_VERSION, folder)
         require(earlier["store_fingerprint"] == fingerprint, f"{folder} holds a sweep on another store.")
         now = space.design.model_dump(mode="json", exclude=MAY_CHANGE)
         changed = [key for key, value in now.items() if value != earlier["design"][key]]

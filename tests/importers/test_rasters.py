@@ -1,3 +1,7 @@
+import sys
+import warnings
+
+import dask
 import numpy as np
 import pandas as pd
 import pytest
@@ -89,6 +93,21 @@ def test_the_pixels_of_a_polygon_stay_together(stack):
         trained(store, "run", {"holdout.by": "random", "validation.share": 0})
     assert all(len(set(parcel[episode])) == len(episode) for episode in drawn)
     assert len(set(np.concatenate(drawn))) > 300 and not set(parcel[np.concatenate(drawn)]) & set(parcel[held.test])
+
+
+def test_threads_that_mask_polygons_raise_no_warning_and_silence_none(stack, monkeypatch):
+    """rasterio turns all warnings off and on again around each mask, which threads do out of turn."""
+    monkeypatch.setattr("timl_dist.importers.sampling.MAX_SHAPES_A_JOB", 100)
+    table = pd.DataFrame({"name": [f"p{n}" for n in range(400)], "crop": ["x", "y"] * 200})
+    write_vector("fields.gpkg", table, np.array([box(0, 0, 2, 3)] * 400))
+    filters, interval = list(warnings.filters), sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with dask.config.set(num_workers=4):
+            assert len(at_points(stack, "fields.gpkg")) == 400 * 6
+    finally:
+        sys.setswitchinterval(interval)
+    assert warnings.filters == filters
 
 
 def test_polygons_with_a_target_give_numpys_histograms_of_their_own_season(tmp_path, monkeypatch):

@@ -33,9 +33,6 @@ WITHOUT_PROJECTION = {"georef_sources": "none"}
 """Looking a projection up is most of the time that opening a file takes."""
 USUAL_NODATA = -9999.0
 
-# For good, since threads cannot switch a warning off for a while. `Grid.of` refuses a file with no projection.
-warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module="rasterio")
-
 
 class Layer(NamedTuple):
     path: str
@@ -106,6 +103,8 @@ class Stack:
     ) -> Self:
         """A source is a file, a folder or a pattern."""
         require(scale is None or 0 < scale < np.inf, f"The scale must be above 0, but is {scale}.")
+        # Left on, since threads cannot switch a warning off for a while. `Grid.of` refuses a file with no projection.
+        warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module="rasterio")
         given = [sources] if isinstance(sources, Location) else sources
         paths = list(dict.fromkeys(absolute(file) for source in given for file in files_named(source, ENDINGS)))
         named, grids, blocks = [], [], []

@@ -1,5 +1,6 @@
 """Where an import works, and how its store appears whole or not at all."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -36,7 +37,7 @@ def destination(location: Location, overwrite: bool, scheduler: Any) -> Iterator
     """Clears away what a killed import of this store left."""
     target = as_path(absolute(location))
     work = target.with_name(f".{target.name}.import")
-    with claimed(work):
+    with claimed(work), warnings.catch_warnings():  # libraries that filter warnings in threads leave filters behind
         scratch = work / "scratch"
         try:
             if (scratch / "moving").exists() and not isinstance(target, Path) and not (target / ROOT_FILE).exists():

@@ -154,8 +154,9 @@ def _dates(written: Sequence[str], form: str) -> pd.DatetimeIndex:
 
 
 def _date_formats(written: Sequence[str]) -> list[str]:
-    with warnings.catch_warnings(action="ignore"):  # pandas warns when a date cannot have the order asked for
-        guesses = {guess_datetime_format(time, dayfirst) for time in written[:50] for dayfirst in (False, True)}
+    # pandas warns when a date cannot have the order asked for. Threads cannot switch that off for just a while.
+    warnings.filterwarnings("ignore", "Parsing dates in", module=__name__)
+    guesses = {guess_datetime_format(time, dayfirst) for time in written[:50] for dayfirst in (False, True)}
     return ["ISO8601", *sorted(form for form in guesses if form and not re.match(r"%Y.?%d", form))]
 
 

@@ -1,5 +1,7 @@
+import multiprocessing
 import sys
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 
 import dask
 import numpy as np
@@ -108,6 +110,12 @@ def test_threads_that_mask_polygons_raise_no_warning_and_silence_none(stack, mon
     finally:
         sys.setswitchinterval(interval)
     assert warnings.filters == filters
+
+
+def test_another_process_reads_the_same_pixels_and_prints_nothing(stack, capfd):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker, dask.config.set(pool=worker):
+        np.testing.assert_allclose(all_values(at_points(stack, scheduler="processes")), EXPECTED, rtol=1e-6)
+    assert not capfd.readouterr().err
 
 
 def test_polygons_with_a_target_give_numpys_histograms_of_their_own_season(tmp_path, monkeypatch):

@@ -34,6 +34,14 @@ WITHOUT_PROJECTION = {"georef_sources": "none"}
 USUAL_NODATA = -9999.0
 
 
+def _hush_rasterio() -> None:
+    """For good, since threads cannot switch a warning off for a while. `Grid.of` refuses a file with no projection."""
+    warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module="rasterio")
+
+
+_hush_rasterio()  # a worker is handed a stack that is open already
+
+
 class Layer(NamedTuple):
     path: str
     number: int
@@ -103,8 +111,7 @@ class Stack:
     ) -> Self:
         """A source is a file, a folder or a pattern."""
         require(scale is None or 0 < scale < np.inf, f"The scale must be above 0, but is {scale}.")
-        # Left on, since threads cannot switch a warning off for a while. `Grid.of` refuses a file with no projection.
-        warnings.filterwarnings("ignore", category=NotGeoreferencedWarning, module="rasterio")
+        _hush_rasterio()  # again, to come before any filter that the caller has set since
         given = [sources] if isinstance(sources, Location) else sources
         paths = list(dict.fromkeys(absolute(file) for source in given for file in files_named(source, ENDINGS)))
         named, grids, blocks = [], [], []
